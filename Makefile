@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DATA ?= ../shared/data
+CASE ?= ct-white
+
+.PHONY: demo test benchmark priors
+
+demo: .venv/has-base
+	$(BIN)/priorfield demo --overwrite
+
+test: .venv/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/pytest
+
+# These two variables hold OpenBLAS to slow kernels, for us and for the peers.
+benchmark: .venv/has-benchmarks
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(CASE) --data $(DATA)
+
+priors: .venv/has-base
+	$(BIN)/python recipes/shipped_priors.py --data $(DATA)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".$(if $(filter base,$*),,[$*])"
+	touch $@

@@ -1,0 +1,1 @@
+"""Named cases, each run beside its peer. `python -m benchmarks --help` lists them."""

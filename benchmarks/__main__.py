@@ -1,0 +1,25 @@
+"""Run a case beside its peer, and print a table."""
+
+import argparse
+import pkgutil
+from pathlib import Path
+
+from benchmarks.harness import Setup
+
+CASES = {
+    "ct-white": "white:ct_white",
+    "photo-white": "white:photo_white",
+    "training": "training:training",
+    "footprint": "footprint:footprint",
+}
+
+parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+parser.add_argument("cases", nargs="+", choices=CASES)
+parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+parser.add_argument("--levels", type=float, nargs="+", help="only these noise levels")
+parser.add_argument("--limit", type=int, help="only the first images of each folder")
+arguments = parser.parse_args()
+for case in arguments.cases:
+    print(f"\n## {case}")
+    run = pkgutil.resolve_name(f"benchmarks.{CASES[case]}")
+    run(Setup(arguments.data, arguments.levels, arguments.limit))

@@ -1,0 +1,104 @@
+"""Rebuild the shipped priors from freely licensed images.
+
+python recipes/shipped_priors.py --data ../shared/data [NAME ...]
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+
+import priorfield as pf
+from priorfield.learning.em import fit_mixture
+from priorfield.learning.sampling import flip_and_turn, sample_patches
+from priorfield.priors.loading import SHIPPED
+from priorfield.threads import using_threads
+
+CT_CREDITS = (
+    "The Cancer Imaging Archive (Clark et al., J. Digit. Imaging 26, 1045, 2013): "
+    "TCGA-LUAD (doi:10.7937/K9/TCIA.2016.JGNIHEP5) and TCGA-LUSC "
+    "(doi:10.7937/K9/TCIA.2016.TYGKKFMQ), selected by K. Mader, and C4KC-KiTS "
+    "(doi:10.7937/tcia.2019.ix49e8nx), all CC BY 3.0; COVID-19-NY-SBU "
+    "(doi:10.7937/TCIA.BBAG-2923), RIDER Pilot (doi:10.7937/m87f-mz83) and HCC-TACE-Seg "
+    "(doi:10.7937/tcia.5fna-0924), all CC BY 4.0"
+)
+PHOTO_CREDITS = "Kodak24 (Eastman Kodak, released for unrestricted use); GB82 (G. Rosato, CC0)"
+
+# Fitted by least squares on validation images, over a range of noise levels.
+PHOTO_SCHEDULE = pf.Schedule(
+    (
+        pf.Pass(1.0, 1.09, temperature=0.19, taper=0.5, vote=0.0, result_share=0.01),
+        pf.Pass(0.67, 0.79, temperature=0.14, taper=0.31, vote=0.2, result_share=-0.67),
+        pf.Pass(0.24, 0.33, temperature=1.11, taper=0.25, vote=0.0, result_share=1.65),
+    ),
+    rank=44,
+)
+
+
+def ct_files(data: Path) -> list[Path]:
+    """Chest, abdomen and pelvis. No benchmark scores any of these slices."""
+    files = sorted((data / "ct/train").iterdir()) + sorted((data / "ct/extra").iterdir())
+    for series in ("kits-abdomen", "kits-pelvis", "hcc-liver", "rider-chest"):
+        files += sorted((data / "ct/series" / series).iterdir())[1:32:4]
+    return files
+
+
+def grey_photos(data: Path) -> list[np.ndarray]:
+    """Each photo at full size and at half size, which is sharper."""
+    photos = []
+    for path in sorted((data / "photos/free").iterdir()):
+        grey = PIL.Image.fromarray(pf.read(path).data @ np.float32([0.299, 0.587, 0.114]))
+        half = grey.resize((grey.width // 2, grey.height // 2), PIL.Image.Resampling.BICUBIC)
+        photos += [np.asarray(grey), np.asarray(half)]
+    return photos
+
+
+def compact(prior: pf.GMMRF) -> pf.GMMRF:
+    """Round each covariance to a power of two far below its least variance, so it compresses."""
+    least = np.linalg.eigvalsh(prior.covariances)[:, :1, None]
+    steps = 2 ** np.floor(np.log2(least / 128))
+    rounded = np.rint(prior.covariances / steps) * steps
+    other = pf.GMMRF(prior.weights, prior.means, rounded, prior.patch, schedule=prior.schedule)
+    other.unit, other.spacing = prior.unit, prior.spacing
+    return other
+
+
+def ct(data: Path) -> pf.Prior:
+    settings = {"patch": 9, "components": 256, "samples": 2_000_000, "floor": 0.5}
+    prior = compact(pf.train(ct_files(data), epochs=14, augment=True, **settings))
+    prior.credits = CT_CREDITS
+    return prior
+
+
+def photo(data: Path) -> pf.Prior:
+    rng = np.random.default_rng(0)
+    patch = (9, 9)
+    images = ((photo, np.ones(photo.shape, bool)) for photo in grey_photos(data))
+
+    def favour_detail(patches: np.ndarray) -> np.ndarray:
+        return np.clip(patches.std(axis=1) / 15, 0.15, 1)
+
+    patches = sample_patches(images, patch, 2_000_000, rng, favour_detail)
+    flip_and_turn(patches, patch, rng)
+    # A photo's brightness says nothing of its content, and its negative is as likely.
+    patches -= patches.mean(axis=1, keepdims=True)
+    patches[::2] *= -1
+    with using_threads():
+        mixture = fit_mixture(patches, 256, floor=0.1, epochs=14, rng=rng)
+    arrays = mixture.weights, mixture.means + 100, mixture.covariances + 100**2
+    prior = compact(pf.GMMRF(*arrays, patch, schedule=PHOTO_SCHEDULE))
+    prior.span, prior.credits = 200.0, PHOTO_CREDITS
+    return prior
+
+
+RECIPES = {"ct": ct, "photo": photo}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(RECIPES), metavar="NAME")
+    parser.add_argument("--data", type=Path, required=True)
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        RECIPES[name](arguments.data).save(SHIPPED / f"{name}.npz", overwrite=True)
+        print(f"Wrote {name}", flush=True)

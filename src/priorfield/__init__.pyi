@@ -1,0 +1,14 @@
+from .api.solve import denoise as denoise
+from .api.solve import solve as solve
+from .api.train import train as train
+from .image import Image as Image
+from .io import read as read
+from .io import write as write
+from .noise import Noise as Noise
+from .priors.gm_mrf import GMMRF as GMMRF
+from .priors.loading import load_prior as load_prior
+from .priors.protocol import Prior as Prior
+from .priors.protocol import Quadratic as Quadratic
+from .priors.schedule import Pass as Pass
+from .priors.schedule import Schedule as Schedule
+from .solvers.result import Result as Result

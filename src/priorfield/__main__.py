@@ -1,0 +1,3 @@
+from priorfield.cli import main
+
+main()

@@ -1,0 +1,31 @@
+"""What the commands show while they work."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from priorfield.progress import listening
+
+
+@contextmanager
+def progress_bars() -> Iterator[None]:
+    """A bar for each long loop, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TaskID
+
+    bars: dict[str, TaskID] = {}
+
+    def show(label: str, done: int, total: int | None) -> None:
+        if label not in bars:
+            bars[label] = progress.add_task(label)
+        progress.update(bars[label], completed=done, total=total)
+
+    with Progress(console=Console(stderr=True), transient=True) as progress, listening(show):
+        yield
+
+
+def with_unit(value: object, unit: str | None) -> str:
+    return f"{value} {unit}" if unit else str(value)

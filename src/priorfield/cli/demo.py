@@ -1,0 +1,43 @@
+"""`priorfield demo`."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+import priorfield as pf
+from priorfield.arrays import rms
+from priorfield.atomic import check_writable, whole_file
+from priorfield.cli.options import Overwrite
+
+_HEAD_WINDOW = (-60, 140)  # HU
+
+
+def demo(
+    output: Path = Path("priorfield-demo.png"), *, noise: float = 40.0, overwrite: Overwrite = False
+) -> None:
+    """Add noise to a real CT slice, remove it, and draw the result.
+
+    Args:
+        output: The before-and-after picture to write, as PNG.
+        noise: The noise to add, in HU.
+    """
+    from pydicom.data import get_testdata_file
+
+    from priorfield.report.figures import plot_images
+
+    check_writable(output, overwrite)
+    sigma = pf.Noise(noise).sigma
+    scan = pf.read(str(get_testdata_file("J2K_pixelrep_mismatch.dcm", download=False)))
+    added = np.random.default_rng(0).normal(0, noise, scan.shape) * scan.valid
+    noisy = pf.Image(scan.data + added, scan.spacing, scan.unit, scan.valid)
+    print("Loading the prior and the compiled code (the first run compiles it)...", flush=True)
+    pf.denoise(noisy, noise=sigma)
+    started = time.perf_counter()
+    result = pf.solve(noisy, noise=sigma)
+    seconds = time.perf_counter() - started
+    before, after = (rms((image.data - scan.data)[scan.valid]) for image in (noisy, result.image))
+    panels = {f"Noisy: {before:.1f} HU RMSE": noisy, f"Denoised: {after:.1f} HU RMSE": result.image}
+    with whole_file(output, overwrite) as file:
+        plot_images(panels | {"Original": scan}, _HEAD_WINDOW).savefig(file, format="png")
+    print(f"RMSE {before:.1f} HU before, {after:.1f} HU after, in {seconds:.2f} s. Wrote {output}")

@@ -1,0 +1,40 @@
+"""Smooth values for pixels that have none."""
+
+import numpy as np
+
+from priorfield.arrays import Array
+
+
+def fill_gaps(values: Array, known: Array) -> Array:
+    """`values`, with each pixel that is not `known` set to the mean of known ones nearby.
+
+    The last two axes are rows and columns. A plane with nothing known becomes 0.
+    """
+    if known.all():
+        return values
+    return _pull_push(np.where(known, values, 0), known.astype(np.float32))
+
+
+def _pull_push(weighted: Array, weights: Array) -> Array:
+    """Averages at half the size stand in wherever the weights fall short of 1."""
+    rows, columns = weights.shape[-2:]
+    if rows == columns == 1 or weights.min() >= 1:
+        return weighted / np.maximum(weights, 1)
+    coarse = _pull_push(_halve(weighted), _halve(weights))
+    guess = _double(_double(coarse, -1), -2)[..., :rows, :columns]
+    return (weighted + np.maximum(1 - weights, 0) * guess) / np.maximum(weights, 1)
+
+
+def _halve(values: Array) -> Array:
+    """Sums over 2x2 blocks."""
+    margins = [(0, 0)] * (values.ndim - 2) + [(0, size % 2) for size in values.shape[-2:]]
+    even = np.pad(values, margins)
+    pairs = even[..., ::2, :] + even[..., 1::2, :]
+    return pairs[..., ::2] + pairs[..., 1::2]
+
+
+def _double(values: Array, axis: int) -> Array:
+    """Linear interpolation to twice the length."""
+    fine = np.arange(2 * values.shape[axis])
+    farther = np.clip(fine // 2 + 2 * (fine % 2) - 1, 0, values.shape[axis] - 1)
+    return 0.75 * values.take(fine // 2, axis) + 0.25 * values.take(farther, axis)

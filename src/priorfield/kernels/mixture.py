@@ -1,0 +1,173 @@
+"""The E-step of a Gaussian mixture, and sums weighted by its result.
+
+Few classes matter for any patch, so the weights are sparse and sorted by class: entries
+`starts[k]:starts[k + 1]` of `members` and `weights` belong to class `k`. Each class then costs one
+matrix product over its own members.
+"""
+
+import numpy as np
+
+from priorfield.arrays import Array
+from priorfield.kernels.compile import kernel
+from priorfield.kernels.softmax import softmax
+
+BLOCK = 192  # patches at a time: their features stay in the cache
+
+
+@kernel
+def _fill_features(coordinates: Array, rank: int, features: Array) -> None:
+    """Products of the first `rank` coordinates, squares of the rest, the coordinates, and 1."""
+    size = coordinates.shape[0]
+    row = 0
+    for i in range(size):
+        for j in range(i, max(rank, i + 1)):
+            for s in range(BLOCK):
+                features[row, s] = coordinates[i, s] * coordinates[j, s]
+            row += 1
+    for i in range(size):
+        for s in range(BLOCK):
+            features[row + i, s] = coordinates[i, s]
+    for s in range(BLOCK):
+        features[row + size, s] = 1
+
+
+@kernel
+def class_weights(
+    patches: Array,
+    centre: Array,
+    basis: Array,
+    rank: int,
+    coefficients: Array,
+    levels: Array,
+    level_coefficients: Array,
+    cutoff: float,
+) -> tuple[Array, Array]:
+    """Dense weights (blocks, classes, BLOCK), and each patch's log-density.
+
+    A logit is linear in the features of the patch's coordinates in `basis`. The square of the
+    first coordinate, the patch's level, would cancel badly, so it is centred for each class.
+    """
+    real = patches.dtype.type
+    count, size = patches.shape
+    classes, feature_count = coefficients.shape
+    blocks = (count + BLOCK - 1) // BLOCK
+    weights = np.empty((blocks, classes, BLOCK), real)
+    log_densities = np.empty((blocks, BLOCK), real)
+    centred = np.empty((BLOCK, size), real)
+    coordinates = np.empty((basis.shape[0], BLOCK), real)
+    features = np.empty((feature_count, BLOCK), real)
+    for block in range(blocks):
+        for s in range(BLOCK):
+            patch = patches[min(block * BLOCK + s, count - 1)]
+            for j in range(size):
+                centred[s, j] = patch[j] - centre[j]
+        np.dot(basis, centred.T, coordinates)
+        _fill_features(coordinates, rank, features)
+        logits = weights[block]
+        np.dot(coefficients, features, logits)
+        for k in range(classes):
+            level, coefficient = levels[k], level_coefficients[k]
+            for s in range(BLOCK):
+                gap = coordinates[0, s] - level
+                logits[k, s] += coefficient * gap * gap
+        softmax(logits, cutoff, log_densities[block])
+    return weights, log_densities
+
+
+@kernel
+def compress(dense: Array, count: int) -> tuple[Array, Array, Array]:
+    """The sparse form of `class_weights`' result for `count` patches."""
+    blocks, classes, _ = dense.shape
+    occupied = np.empty((blocks, classes), np.int32)
+    entries = 0
+    for block in range(blocks):
+        for k in range(classes):
+            found = np.int32(0)
+            for s in range(BLOCK):
+                found += np.int32(dense[block, k, s] > 0)
+            occupied[block, k] = found
+            entries += int(found)
+    starts = np.empty(classes + 1, np.int64)
+    members = np.empty(entries + 1, np.uint32)
+    weights = np.empty(entries + 1, dense.dtype)
+    starts[0] = 0
+    end = np.uint64(0)
+    for k in range(classes):
+        for block in range(blocks):
+            if occupied[block, k]:
+                # Writing always and advancing sometimes avoids a branch that cannot be predicted.
+                for s in range(min(BLOCK, count - block * BLOCK)):
+                    members[end] = block * BLOCK + s
+                    weights[end] = dense[block, k, s]
+                    end += np.uint64(dense[block, k, s] > 0)
+        starts[k + 1] = end
+    return starts, members[:end], weights[:end]
+
+
+@kernel
+def _fill_deviations(
+    patches: Array, members: Array, factors: Array, mean: Array, out: Array
+) -> None:
+    for i in range(members.size):
+        patch, factor = patches[members[i]], factors[i]
+        for j in range(mean.size):
+            out[i, j] = factor * (patch[j] - mean[j])
+
+
+@kernel
+def blend(
+    patches: Array, starts: Array, members: Array, weights: Array, means: Array, matrices: Array
+) -> Array:
+    """For each patch `z`, the sum over classes of `w_k (z - mu_k) M_k`."""
+    size = patches.shape[1]
+    blended = np.zeros(patches.shape, patches.dtype)
+    deviations = np.empty((BLOCK, size), patches.dtype)
+    products = np.empty((BLOCK, size), patches.dtype)
+    for k in range(means.shape[0]):
+        for first in range(starts[k], starts[k + 1], BLOCK):
+            last = min(first + BLOCK, starts[k + 1])
+            rows = last - first
+            _fill_deviations(
+                patches, members[first:last], weights[first:last], means[k], deviations
+            )
+            np.dot(deviations[:rows], matrices[k], products[:rows])
+            for i in range(rows):
+                total = blended[members[first + i]]
+                for j in range(size):
+                    total[j] += products[i, j]
+    return blended
+
+
+@kernel
+def moments(patches: Array, starts: Array, members: Array, roots: Array, means: Array) -> Array:
+    """For each class, the sum of `w [z - mu, 1]' [z - mu, 1]`; `roots` holds `sqrt(w)`.
+
+    Centring on the class's own mean keeps float32 accurate at any offset.
+    """
+    classes, size = means.shape
+    sums = np.zeros((classes, size + 1, size + 1), np.float64)
+    deviations = np.empty((BLOCK, size + 1), patches.dtype)
+    product = np.empty((size + 1, size + 1), patches.dtype)
+    for k in range(classes):
+        for first in range(starts[k], starts[k + 1], BLOCK):
+            last = min(first + BLOCK, starts[k + 1])
+            rows = last - first
+            _fill_deviations(patches, members[first:last], roots[first:last], means[k], deviations)
+            for i in range(rows):
+                deviations[i, size] = roots[first + i]
+            np.dot(deviations[:rows].T, deviations[:rows], product)
+            for i in range(size + 1):
+                for j in range(size + 1):
+                    sums[k, i, j] += product[i, j]
+    return sums
+
+
+@kernel
+def average(count: int, starts: Array, members: Array, weights: Array, values: Array) -> Array:
+    """For each of `count` patches, the sum over classes of `w_k values[k]`."""
+    averages = np.zeros((count, values.shape[1]), values.dtype)
+    for k in range(values.shape[0]):
+        for entry in range(starts[k], starts[k + 1]):
+            for j in range(values.shape[1]):
+                averages[members[entry], j] += weights[entry] * values[k, j]
+    return averages

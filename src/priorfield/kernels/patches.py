@@ -1,0 +1,54 @@
+"""Moving patches between a flat image and the rows of a matrix."""
+
+import numpy as np
+
+from priorfield.arrays import Array
+from priorfield.kernels.compile import kernel
+
+
+@kernel
+def gather(image: Array, origins: Array, offsets: Array) -> Array:
+    """Row `s` is the patch `P_s x`. Unsigned indices spare Numba its check for negative ones."""
+    patches = np.empty((origins.size, offsets.size), image.dtype)
+    for s in range(origins.size):
+        origin = origins[s]
+        for j in range(offsets.size):
+            patches[s, j] = image[origin + offsets[j]]
+    return patches
+
+
+@kernel
+def scatter(patches: Array, origins: Array, offsets: Array, image: Array) -> None:
+    """The adjoint of `gather`, added to `image`."""
+    for s in range(origins.size):
+        origin = origins[s]
+        for j in range(offsets.size):
+            image[origin + offsets[j]] += patches[s, j]
+
+
+@kernel
+def scatter_votes(
+    noise: Array,
+    votes: Array,
+    window: Array,
+    limit: float,
+    origins: Array,
+    offsets: Array,
+    out: Array,
+) -> None:
+    """Add each patch's estimate of its noise to `out[:, 0]`, and its weight to `out[:, 1]`.
+
+    An estimate with an RMS above `limit` cannot be noise. It comes from a patch unlike any that the
+    prior has seen, so it is scaled towards 0 and the patch is left nearly as it is.
+    """
+    real = noise.dtype.type
+    per_limit = real(1 / (limit * np.sqrt(offsets.size)))
+    for s in range(origins.size):
+        excess = real(0)
+        for j in range(offsets.size):
+            excess += (noise[s, j] * per_limit) ** 2
+        origin, vote = origins[s], votes[s]
+        trusted = vote / max(excess, real(1)) ** 2
+        for j in range(offsets.size):
+            out[origin + offsets[j], 0] += trusted * window[j] * noise[s, j]
+            out[origin + offsets[j], 1] += vote * window[j]

@@ -1,0 +1,1 @@
+"""Fitting priors and noise to images."""

@@ -1,0 +1,1 @@
+"""Priors, and the file that holds one."""

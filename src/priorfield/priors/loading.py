@@ -1,0 +1,56 @@
+"""Opening a prior by its name or its file."""
+
+import copy
+import functools
+import os
+from pathlib import Path
+
+from priorfield.atomic import PathLike
+from priorfield.priors.gm_mrf import GMMRF
+from priorfield.priors.protocol import Prior
+from priorfield.priors.record import NewerFormatError, Record
+
+SHIPPED = Path(__file__).parent / "shipped"
+_KINDS: dict[str, type[Prior]] = {kind.kind: kind for kind in (GMMRF,)}
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.npz"))
+
+
+def load_prior(source: PathLike) -> Prior:
+    """A shipped prior by its name, or a prior from the file that its `save` wrote.
+
+    >>> load_prior("ct").unit
+    'HU'
+    """
+    if isinstance(source, str) and source.lower() in shipped_names():
+        return copy.copy(_shipped(source.lower()))
+    if not Path(source).is_file():
+        raise FileNotFoundError(
+            f"{os.fspath(source)} is neither a prior file nor a shipped prior "
+            f"({', '.join(shipped_names())})"
+        )
+    return _read(Path(source), Path(source).name)
+
+
+@functools.cache
+def _shipped(name: str) -> Prior:
+    return _read(SHIPPED / f"{name}.npz", name)
+
+
+def _read(path: Path, name: str) -> Prior:
+    try:
+        record = Record.read(path)
+        if record.kind not in _KINDS:
+            raise NewerFormatError(
+                f"{path} holds a prior of the unknown kind {record.kind!r}; upgrade priorfield"
+            )
+        prior = _KINDS[record.kind].from_record(record)
+    except (NewerFormatError, PermissionError):
+        raise
+    except Exception as error:  # zipfile, zlib, NumPy and json each raise their own
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is damaged, or is not a prior file: {cause}") from error
+    prior.name = name
+    return prior

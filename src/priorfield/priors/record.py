@@ -1,0 +1,48 @@
+"""The prior file: an `.npz` of plain arrays, one of which holds JSON. Never a pickle."""
+
+import json
+import zipfile
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from priorfield.arrays import Array
+from priorfield.atomic import PathLike, whole_file
+
+FORMAT_VERSION = 1
+LARGEST_FILE = 2**31  # bytes, unpacked
+
+
+class NewerFormatError(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class Record:
+    kind: str
+    about: dict[str, Any]
+    settings: dict[str, Any]
+    arrays: dict[str, Array]
+
+    def write(self, path: PathLike, overwrite: bool) -> None:
+        header = {"format_version": FORMAT_VERSION, "kind": self.kind, "settings": self.settings}
+        arrays: dict[str, Any] = {"metadata": json.dumps(header | self.about), **self.arrays}
+        with whole_file(path, overwrite) as file:
+            np.savez_compressed(file, **arrays)
+
+    @classmethod
+    def read(cls, path: PathLike) -> "Record":
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > LARGEST_FILE:
+                raise ValueError(f"it unpacks to more than {LARGEST_FILE >> 30} GiB")
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+        about = json.loads(arrays.pop("metadata").item())
+        version = about.pop("format_version")
+        if version > FORMAT_VERSION:
+            raise NewerFormatError(
+                f"{path} has format version {version}, which is newer than the {FORMAT_VERSION} "
+                "that this priorfield reads; upgrade priorfield"
+            )
+        return cls(about.pop("kind"), about, about.pop("settings"), arrays)

@@ -1,0 +1,29 @@
+"""Lets a front end watch long loops without an argument passed through every layer."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Listener = Callable[[str, int, int | None], None]
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Call `listener(label, done, total)` as the loops inside the block advance."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:
+    listener = _listener.get() or (lambda *_: None)
+    listener(label, 0, total)
+    for done, item in enumerate(items, start=1):
+        yield item
+        listener(label, done, total)

@@ -1,0 +1,1 @@
+"""Ways to combine measurements, their noise and a prior."""

@@ -1,0 +1,32 @@
+"""What a solve returns."""
+
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
+
+from priorfield.arrays import Array
+from priorfield.noise import Noise
+from priorfield.priors.protocol import Prior
+
+Picture = TypeVar("Picture")
+
+
+class Estimate(NamedTuple):
+    """A solver's outcome."""
+
+    x: Array
+    costs: list[float] | None = None
+    converged: bool = True
+
+
+@dataclass(frozen=True)
+class Result(Generic[Picture]):
+    image: Picture = field(repr=False)
+    """A float32 array, or an `Image` if the measurements were one."""
+    costs: list[float] | None = field(repr=False)
+    """The MAP cost at the start and after each iteration, if the solver minimises one."""
+    converged: bool
+    noise: Noise
+    """As given, or as estimated."""
+    strength: float
+    prior: Prior
+    """As used: chosen, and scaled to the data."""

@@ -1,0 +1,70 @@
+import json
+
+import numpy as np
+import pytest
+import reference
+from numpy.testing import assert_array_equal
+
+import priorfield as pf
+
+
+@pytest.fixture
+def prior(rng):
+    prior = reference.random_prior(rng, (2, 3), channels=2).rescaled(2, 1, unit="HU")
+    prior.spacing, prior.credits = (0.5, 0.7), "Ünïcode"
+    prior.schedule = pf.Schedule((pf.Pass(width=0.9),), stride=1, rank=5)
+    return prior
+
+
+@pytest.fixture
+def saved(prior, tmp_path):
+    prior.save(tmp_path / "mine.npz")
+    return tmp_path / "mine.npz"
+
+
+def test_a_saved_prior_comes_back_whole(prior, saved):
+    loaded = pf.load_prior(saved)
+    for name in ("weights", "means", "covariances"):
+        assert_array_equal(getattr(loaded, name), getattr(prior, name))
+    for name in ("patch", "channels", "unit", "spacing", "credits", "schedule"):
+        assert getattr(loaded, name) == getattr(prior, name)
+
+
+def test_saving_does_not_overwrite(prior, saved):
+    with pytest.raises(FileExistsError):
+        prior.save(saved)
+
+
+def test_a_newer_file_is_refused(saved):
+    arrays = dict(np.load(saved))
+    arrays["metadata"] = json.dumps(json.loads(arrays["metadata"].item()) | {"format_version": 99})
+    np.savez(saved, **arrays)
+    with pytest.raises(ValueError, match=r"version 99.*upgrade"):
+        pf.load_prior(saved)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda b: b"", lambda b: b[:-40], lambda b: b[:900] + bytes(20) + b[920:], lambda b: b"text"],
+)
+def test_a_damaged_file_is_refused(saved, damage):
+    saved.write_bytes(damage(saved.read_bytes()))
+    with pytest.raises(ValueError, match=r"mine\.npz is damaged"):
+        pf.load_prior(saved)
+
+
+def test_pickles_are_never_opened(saved):
+    np.savez(saved, **dict(np.load(saved)) | {"means": np.array([print], object)})
+    with pytest.raises(ValueError, match="allow_pickle"):
+        pf.load_prior(saved)
+
+
+def test_an_unknown_name_lists_the_shipped_priors():
+    with pytest.raises(FileNotFoundError, match="ct, photo"):
+        pf.load_prior("mri")
+
+
+def test_changing_a_shipped_prior_does_not_reach_the_next_user():
+    pf.load_prior("ct").unit = "mm"
+    assert pf.load_prior("ct").unit == "HU"
+    assert "CC BY" in pf.load_prior("ct").credits

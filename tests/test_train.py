@@ -1,0 +1,101 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import noisy, rmse
+
+import priorfield as pf
+from priorfield.learning.sampling import sample_patches
+
+
+@pytest.mark.parametrize("offset", [0, 30_000])
+def test_em_recovers_a_known_mixture(rng, offset):
+    weights = np.array([0.2, 0.3, 0.5])
+    means = offset + np.array([[-6, -6, -5, -5], [0, 2, 0, -2], [5, 5, 5, 5]])
+    factors = rng.normal(size=(3, 4, 4)) / 3
+    covariances = factors @ factors.mT + 0.5 * np.eye(4)
+    draws = map(rng.multivariate_normal, means, covariances, (60_000 * weights).astype(int))
+    stack = np.concatenate(list(draws)).reshape(-1, 2, 2).astype(np.float32)
+    prior = pf.train(stack, patch=2, components=3)
+    order = np.argsort(prior.means[:, 0])
+    assert_allclose(prior.weights[order], weights, atol=0.005)
+    assert_allclose(prior.means[order], means, atol=0.04)
+    assert_allclose(prior.covariances[order], covariances, atol=0.06)
+
+
+def test_narrow_classes_far_apart_keep_their_variance(rng):
+    stack = rng.normal(size=(20_000, 3, 3)) + rng.choice([0, 30_000], (20_000, 1, 1))
+    prior = pf.train(stack.astype(np.float32), patch=3, components=2)
+    assert_allclose(prior.covariances, [np.eye(9)] * 2, atol=0.06)
+
+
+def test_the_seed_decides_and_the_threads_do_not(photo):
+    one, same, other = (
+        pf.train(photo, patch=4, components=6, epochs=3, seed=seed, threads=threads)
+        for seed, threads in [(1, 1), (1, 3), (2, 1)]
+    )
+    assert_array_equal(one.covariances, same.covariances)
+    assert not np.array_equal(one.covariances, other.covariances)
+
+
+def test_padding_and_nan_are_left_out(rng):
+    image = rng.normal(0, 10, (80, 80))
+    image[:30], image[50, 50] = -3024, np.nan
+    prior = pf.train(image, patch=3, components=2)
+    assert np.abs(prior.means).max() < 20
+    assert prior.covariances.max() < 200
+
+
+def test_every_patch_has_the_same_chance(rng):
+    images = [
+        np.full((side, side), value, np.float32) for value, side in enumerate([100, 400, 200])
+    ]
+    patches = sample_patches(((x, x >= 0) for x in images), (1, 1), 21_000, rng)
+    assert_allclose(np.bincount(patches.ravel().astype(int)), [1000, 16_000, 4000], rtol=0.1)
+
+
+def test_memory_does_not_grow_with_the_images(rng):
+    def peak(count):
+        tracemalloc.start()
+        images = (rng.random((256, 256), np.float32) for _ in range(count))
+        pf.train(images, patch=4, components=2, samples=5000, epochs=1)
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    peak(1)
+    assert peak(100) < 1.2 * peak(4)
+
+
+def test_a_folder_of_ct_gives_a_prior_that_cleans_other_patients(data):
+    prior = pf.train(data / "ct/train", samples=50_000, components=24, epochs=5)
+    assert prior.unit == "HU"
+    assert 0.54 < prior.spacing[0] < 0.98
+    clean = pf.read(min((data / "ct/extra").iterdir())).data[128:384, 128:384]
+    assert rmse(pf.denoise(noisy(clean, 40), prior=prior, noise=40), clean) < 25
+
+
+def test_channels_are_learned_jointly(photo):
+    colour = np.stack([photo, photo / 2])
+    prior = pf.train(colour, patch=4, components=8, channel_axis=0, epochs=4)
+    y = noisy(colour, 20)
+    joint = pf.denoise(y, prior=prior, noise=20, channel_axis=0)
+    assert rmse(joint, colour) < 0.9 * rmse(pf.denoise(y, noise=20, channel_axis=0), colour)
+    with pytest.raises(ValueError, match="channel_axis"):
+        pf.denoise(y, prior=prior, noise=20)
+
+
+@pytest.mark.parametrize(
+    ("images", "cause"),
+    [
+        ([], "no images"),
+        (np.ones((64, 64)), "constant"),
+        (np.eye(10), "too few"),
+        ([np.eye(64), np.eye(4)], "image 1: .* smaller than the patch"),
+        ([pf.Image(np.eye(64), unit="HU"), pf.Image(np.eye(64), unit="1/mm")], "unit"),
+    ],
+)
+def test_bad_training_images_are_refused(images, cause):
+    with pytest.raises(ValueError, match=cause):
+        pf.train(images)
