@@ -10,16 +10,27 @@ CASES = {
     "ct-white": "white:ct_white",
     "photo-white": "white:photo_white",
     "training": "training:training",
+    "ct-real": "real:ct_real",
+    "ct-blind": "real:ct_blind",
+    "microscopy": "real:microscopy",
+    "noisy-training": "real:noisy_training",
+    "bias": "fidelity:bias",
+    "lesions": "fidelity:lesions",
+    "almost-clean": "fidelity:almost_clean",
+    "implicit": "report:implicit",
+    "deblur": "inverse:deblur",
+    "inpaint": "inverse:inpaint",
+    "papers": "papers:papers",
     "footprint": "footprint:footprint",
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("cases", nargs="+", choices=CASES)
 parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-parser.add_argument("--levels", type=float, nargs="+", help="only these noise levels")
+parser.add_argument("--levels", type=float, nargs="+", default=(), help="only these noise levels")
 parser.add_argument("--limit", type=int, help="only the first images of each folder")
 arguments = parser.parse_args()
 for case in arguments.cases:
     print(f"\n## {case}")
     run = pkgutil.resolve_name(f"benchmarks.{CASES[case]}")
-    run(Setup(arguments.data, arguments.levels, arguments.limit))
+    run(Setup(arguments.data, tuple(arguments.levels), arguments.limit))

@@ -14,12 +14,13 @@ import numpy as np
 import priorfield as pf
 
 CT_REGION = np.s_[128:384, 96:416]
+FIGURES = Path(__file__).parents[1] / "docs" / "figures"
 
 
 @dataclass(frozen=True)
 class Setup:
     data: Path
-    levels: Sequence[float] | None = None
+    levels: tuple[float, ...] = ()
     limit: int | None = None
 
     def files(self, folder: str) -> list[Path]:
@@ -80,3 +81,8 @@ def table(*headings: str) -> Callable[..., None]:
     row(*headings)
     row(*["---"] * len(headings))
     return row
+
+
+def save_figure(figure, name: str) -> None:
+    FIGURES.mkdir(exist_ok=True)
+    figure.savefig(FIGURES / f"{name}.webp", dpi=90, pil_kwargs={"quality": 92})

@@ -9,8 +9,8 @@ from priorfield.learning.sampling import sample_patches
 
 
 def patches(slices, count):
-    pairs = ((image, np.ones(image.shape, bool)) for image in slices)
-    return sample_patches(pairs, (5, 5), count, np.random.default_rng(0)).astype(np.float64)
+    pairs = ((image, np.ones(image.shape, bool), 0.0) for image in slices)
+    return sample_patches(pairs, (5, 5), count, np.random.default_rng(0))[0].astype(np.float64)
 
 
 def training(setup: Setup) -> None:

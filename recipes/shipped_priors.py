@@ -4,12 +4,15 @@ python recipes/shipped_priors.py --data ../shared/data [NAME ...]
 """
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import PIL.Image
+from scipy import ndimage
 
 import priorfield as pf
+from priorfield.fill import fill_gaps
 from priorfield.learning.em import fit_mixture
 from priorfield.learning.sampling import flip_and_turn, sample_patches
 from priorfield.priors.loading import SHIPPED
@@ -28,11 +31,10 @@ PHOTO_CREDITS = "Kodak24 (Eastman Kodak, released for unrestricted use); GB82 (G
 # Fitted by least squares on validation images, over a range of noise levels.
 PHOTO_SCHEDULE = pf.Schedule(
     (
-        pf.Pass(1.0, 1.09, temperature=0.19, taper=0.5, vote=0.0, result_share=0.01),
-        pf.Pass(0.67, 0.79, temperature=0.14, taper=0.31, vote=0.2, result_share=-0.67),
-        pf.Pass(0.24, 0.33, temperature=1.11, taper=0.25, vote=0.0, result_share=1.65),
+        pf.Pass(1.0, 1.06, temperature=0.12, taper=0.43, vote=0.0, result_share=-0.15),
+        pf.Pass(0.31, 0.42, temperature=0.73, taper=0.27, vote=1.0, result_share=1.15),
     ),
-    rank=44,
+    rank=40,
 )
 
 
@@ -44,14 +46,27 @@ def ct_files(data: Path) -> list[Path]:
     return files
 
 
+def ct_slices(data: Path) -> Iterator[pf.Image]:
+    """Each slice, and a sharper, coarser copy: few of them come from lung or bone kernels."""
+    rng = np.random.default_rng(0)
+    for scan in map(pf.read, ct_files(data)):
+        yield scan
+        zoom = rng.uniform(0.7, 1)
+        small = ndimage.zoom(fill_gaps(scan.data, scan.valid), zoom)
+        sharp = small + rng.uniform(0, 2) * (small - ndimage.gaussian_filter(small, 1))
+        valid = ndimage.zoom(scan.valid.astype(np.float32), zoom, order=1) > 0.99
+        yield pf.Image(np.maximum(sharp, -1024), unit="HU", valid=valid)
+
+
+def grey_and_half(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """A photo at full size, and at half size, which is sharper."""
+    grey = PIL.Image.fromarray(pf.read(path).data @ np.float32([0.299, 0.587, 0.114]))
+    half = grey.resize((grey.width // 2, grey.height // 2), PIL.Image.Resampling.BICUBIC)
+    return np.asarray(grey), np.asarray(half)
+
+
 def grey_photos(data: Path) -> list[np.ndarray]:
-    """Each photo at full size and at half size, which is sharper."""
-    photos = []
-    for path in sorted((data / "photos/free").iterdir()):
-        grey = PIL.Image.fromarray(pf.read(path).data @ np.float32([0.299, 0.587, 0.114]))
-        half = grey.resize((grey.width // 2, grey.height // 2), PIL.Image.Resampling.BICUBIC)
-        photos += [np.asarray(grey), np.asarray(half)]
-    return photos
+    return [one for path in sorted((data / "photos/free").iterdir()) for one in grey_and_half(path)]
 
 
 def compact(prior: pf.GMMRF) -> pf.GMMRF:
@@ -66,7 +81,7 @@ def compact(prior: pf.GMMRF) -> pf.GMMRF:
 
 def ct(data: Path) -> pf.Prior:
     settings = {"patch": 9, "components": 256, "samples": 2_000_000, "floor": 0.5}
-    prior = compact(pf.train(ct_files(data), epochs=14, augment=True, **settings))
+    prior = compact(pf.train(ct_slices(data), epochs=12, augment=True, **settings))
     prior.credits = CT_CREDITS
     return prior
 
@@ -74,25 +89,33 @@ def ct(data: Path) -> pf.Prior:
 def photo(data: Path) -> pf.Prior:
     rng = np.random.default_rng(0)
     patch = (9, 9)
-    images = ((photo, np.ones(photo.shape, bool)) for photo in grey_photos(data))
+    images = ((photo, np.ones(photo.shape, bool), 0.0) for photo in grey_photos(data))
 
     def favour_detail(patches: np.ndarray) -> np.ndarray:
         return np.clip(patches.std(axis=1) / 15, 0.15, 1)
 
-    patches = sample_patches(images, patch, 2_000_000, rng, favour_detail)
+    patches, _ = sample_patches(images, patch, 2_000_000, rng, favour_detail)
     flip_and_turn(patches, patch, rng)
     # A photo's brightness says nothing of its content, and its negative is as likely.
     patches -= patches.mean(axis=1, keepdims=True)
     patches[::2] *= -1
     with using_threads():
-        mixture = fit_mixture(patches, 256, floor=0.1, epochs=14, rng=rng)
+        mixture = fit_mixture(patches, 256, floor=0.1, epochs=12, rng=rng)
     arrays = mixture.weights, mixture.means + 100, mixture.covariances + 100**2
     prior = compact(pf.GMMRF(*arrays, patch, schedule=PHOTO_SCHEDULE))
     prior.span, prior.credits = 200.0, PHOTO_CREDITS
     return prior
 
 
-RECIPES = {"ct": ct, "photo": photo}
+def photo_implicit(data: Path) -> pf.Prior:
+    halves = grey_photos(data)[1::2]
+    settings = {"patch": 3, "components": 192, "epochs": 8, "samples": 2_000_000}
+    prior = pf.train(halves + [-photo for photo in halves], "implicit", augment=True, **settings)
+    prior.span, prior.credits = 220.0, PHOTO_CREDITS
+    return prior
+
+
+RECIPES = {"ct": ct, "photo": photo, "photo-implicit": photo_implicit}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -31,7 +31,8 @@ def test_train_inspect_and_denoise(run, head_file, head):
     assert "512x512" in run("inspect", head_file)
     np.save("in.npy", noisy(head, 40))
     summary = run("denoise", "in.npy", "out.tif", "--prior", "p.npz")
-    assert "(estimated), prior p.npz" in summary
+    assert "correlated" not in summary
+    assert "; prior p.npz" in summary
     assert summary.count("\n") == 1
     assert rmse(pf.read("out.tif"), head) < 20
 
@@ -42,6 +43,54 @@ def test_nothing_is_overwritten_unasked(run, photo):
     assert rmse(np.load("in.npy"), noisy(photo, 20)) == 0
     run("denoise", "in.npy", "in.npy", "--overwrite")
     assert rmse(np.load("in.npy"), photo) < 10
+
+
+def test_a_level_on_the_command_line_still_has_its_spectrum_estimated(run, head_file):
+    summary = run(
+        "denoise",
+        head_file,
+        "out.dcm",
+        "--noise=5",
+        "--keep=0.2",
+        "--tissue",
+        "-200:200=2",
+        "--tissue",
+        "Bone=0.5",
+    )
+    assert "noise 5 HU" in summary
+    assert "correlated" in summary
+    assert "correlated" in run("inspect", head_file)
+
+
+def test_deblur(run, photo):
+    np.savetxt("kernel.txt", np.eye(5))
+    blur = pf.Blur(np.eye(5) / 5)
+    pf.write("in.png", noisy(blur.forward(photo), 1))
+    run("deblur", "in.png", "out.png", "--kernel", "kernel.txt")
+    assert (
+        rmse(pf.read("out.png"), blur.framed(photo))
+        < rmse(pf.read("in.png"), blur.framed(photo)) / 3
+    )
+
+
+def test_inpaint_takes_either_kind_of_mask(run, photo):
+    scratch = np.zeros(photo.shape, bool)
+    scratch[40:43] = True
+    pf.write("in.png", np.where(scratch, 255, photo))
+    pf.write("missing.png", 255 * scratch)
+    np.save("known.npy", ~scratch)
+    run("inpaint", "in.png", "one.png", "--missing", "missing.png")
+    run("inpaint", "in.png", "other.png", "--known", "known.npy")
+    assert rmse(pf.read("one.png"), pf.read("other.png")) == 0
+    assert rmse(pf.read("one.png").data[~scratch], photo[~scratch]) == 0
+    assert rmse(pf.read("one.png").data[scratch], photo[scratch]) < 15
+
+
+def test_an_unfinished_solve_says_so(run, photo):
+    np.save("in.npy", noisy(photo, 20))
+    assert "not converged" in run(
+        "denoise", "in.npy", "out.npy", "--prior=qggmrf", "--iterations=1"
+    )
 
 
 def test_demo(run):
@@ -61,6 +110,8 @@ def test_demo(run):
         ("denoise in.npy nowhere/out.npy", "no folder"),
         ("denoise in.npy out.npy --noise -3", "negative"),
         ("denoise in.npy out.npy --prior broken.png", "damaged"),
+        ("inpaint in.npy out.npy", "--missing or --known"),
+        ("deblur in.npy out.npy --kernel broken.png", "cannot read broken.png"),
         ("train in.npy --output p.npz --patch big", "--patch"),
     ],
 )

@@ -2,6 +2,7 @@ import multiprocessing
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -58,8 +59,20 @@ def test_any_shape_type_and_layout_is_taken_and_left_untouched(shape, dtype, tra
 
 def test_a_stack_is_restored_slice_by_slice(head):
     stack = noisy(np.stack([head, head.T]), 40)
-    apart = [pf.denoise(one, prior="ct", noise=40) for one in stack]
-    assert rmse(pf.denoise(stack, prior="ct", noise=40), apart) < 0.05
+    prior = pf.load_prior("ct")
+    prior.schedule = replace(prior.schedule, adapts=False)
+    apart = [pf.denoise(one, prior=prior, noise=40) for one in stack]
+    assert rmse(pf.denoise(stack, prior=prior, noise=40), apart) < 0.05
+
+
+def test_adapting_to_the_image_pays(photo):
+    fixed = pf.load_prior("photo")
+    fixed.schedule = replace(fixed.schedule, adapts=False)
+    woven = np.tile(photo, (2, 2)) + 12 * np.sin(np.add.outer(np.arange(320), 2 * np.arange(320)))
+    y = noisy(woven, 20)
+    assert rmse(pf.denoise(y, noise=20), woven) < 0.95 * rmse(
+        pf.denoise(y, prior=fixed, noise=20), woven
+    )
 
 
 def test_an_image_comes_back_as_an_image_with_its_padding(head_file):

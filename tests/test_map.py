@@ -23,7 +23,7 @@ def test_one_gaussian_gives_the_closed_form(rng):
     y = rng.normal(size=(10, 12))
     gradient, hessian = reference.surrogate(prior, np.zeros(y.shape))
     expected = np.linalg.solve(np.eye(y.size) / 0.25 + hessian, (y / 0.25 - gradient).ravel())
-    actual = pf.denoise(y, prior=prior, noise=0.5, method="map")
+    actual = pf.denoise(y, prior=prior, noise=0.5, method="map", tolerance=1e-5)
     assert_allclose(actual.ravel(), expected, atol=2e-4)
 
 

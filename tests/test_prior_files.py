@@ -30,6 +30,13 @@ def test_a_saved_prior_comes_back_whole(prior, saved):
         assert getattr(loaded, name) == getattr(prior, name)
 
 
+def test_a_pairwise_prior_keeps_what_is_left_to_derive(tmp_path, photo):
+    prior = pf.QGGMRF(q=1.1, c=3)
+    prior.save(tmp_path / "p.npz")
+    expected = pf.denoise(photo, prior=prior, noise=9)
+    assert_array_equal(pf.denoise(photo, prior=tmp_path / "p.npz", noise=9), expected)
+
+
 def test_saving_does_not_overwrite(prior, saved):
     with pytest.raises(FileExistsError):
         prior.save(saved)
@@ -60,7 +67,7 @@ def test_pickles_are_never_opened(saved):
 
 
 def test_an_unknown_name_lists_the_shipped_priors():
-    with pytest.raises(FileNotFoundError, match="ct, photo"):
+    with pytest.raises(FileNotFoundError, match="ct, photo, photo-implicit"):
         pf.load_prior("mri")
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import noisy, rmse
+from skimage.data import camera
 
 import priorfield as pf
 from priorfield.learning.sampling import sample_patches
@@ -30,6 +31,40 @@ def test_narrow_classes_far_apart_keep_their_variance(rng):
     assert_allclose(prior.covariances, [np.eye(9)] * 2, atol=0.06)
 
 
+def test_em_takes_known_noise_out(rng):
+    truth = np.array([np.diag([1.0, 2, 3, 4]), np.full((4, 4), 3) + np.eye(4)])
+    clean = np.concatenate(
+        [rng.multivariate_normal([m] * 4, s, 50_000) for m, s in zip((-9, 9), truth, strict=True)]
+    )
+    prior = pf.train(noisy(clean, 2, seed=1).reshape(-1, 2, 2), patch=2, components=2, noise=2)
+    assert_allclose(prior.covariances[np.argsort(prior.means[:, 0])], truth, atol=0.15)
+
+
+@pytest.mark.parametrize("noise", [20, "auto"])
+def test_noisy_images_teach_nearly_as_well_as_clean_ones(photo, noise):
+    lessons, settings = camera()[230:].astype(float), {"patch": 5, "components": 16, "epochs": 8}
+
+    def error(images, noise=None):
+        prior = pf.train(images, noise=noise, **settings)
+        return rmse(
+            pf.denoise(noisy(photo[:120, :120], 20, seed=1), prior=prior, noise=20),
+            photo[:120, :120],
+        )
+
+    assert error(noisy(lessons, 20), noise) < 1.08 * error(lessons)
+    assert error(noisy(lessons, 20), noise) < 0.8 * error(noisy(lessons, 20))
+
+
+def test_a_shipped_prior_adapts_to_other_images():
+    weave = 100 + 30 * np.sin(2.0 * np.arange(200)[:, None]) * np.sin(1.3 * np.arange(200))
+    prior = pf.train(noisy(weave, 20), start="photo", noise=20)
+    y = noisy(weave[:60, :60], 20, seed=1)
+    assert rmse(pf.denoise(y, prior=prior, noise=20), weave[:60, :60]) < 0.8 * rmse(
+        pf.denoise(y, noise=20), weave[:60, :60]
+    )
+    assert "Kodak" in prior.credits
+
+
 def test_the_seed_decides_and_the_threads_do_not(photo):
     one, same, other = (
         pf.train(photo, patch=4, components=6, epochs=3, seed=seed, threads=threads)
@@ -51,7 +86,7 @@ def test_every_patch_has_the_same_chance(rng):
     images = [
         np.full((side, side), value, np.float32) for value, side in enumerate([100, 400, 200])
     ]
-    patches = sample_patches(((x, x >= 0) for x in images), (1, 1), 21_000, rng)
+    patches, _ = sample_patches(((x, x >= 0, 0) for x in images), (1, 1), 21_000, rng)
     assert_allclose(np.bincount(patches.ravel().astype(int)), [1000, 16_000, 4000], rtol=0.1)
 
 

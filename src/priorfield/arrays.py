@@ -31,6 +31,17 @@ def finite_array(values: ArrayLike, name: str) -> Array:
     return array
 
 
+def one_for_each(values: Array, shape: Shape, name: str) -> Array:
+    """`values`, broadcast to the `shape` of the measurements."""
+    try:
+        return np.broadcast_to(values, shape)
+    except ValueError:
+        raise ValueError(
+            f"{name} are {format_shape(values.shape)}; pass one for each of the "
+            f"{format_shape(shape)} measurements"
+        ) from None
+
+
 def non_negative(value: float, name: str) -> float:
     if not math.isfinite(value) or value < 0:
         raise ValueError(f"{name} must be a finite number that is not negative, but is {value}")

@@ -1,4 +1,4 @@
-"""Smooth values for pixels that have none."""
+"""Local averages, also for pixels that have no value."""
 
 import numpy as np
 
@@ -38,3 +38,12 @@ def _double(values: Array, axis: int) -> Array:
     fine = np.arange(2 * values.shape[axis])
     farther = np.clip(fine // 2 + 2 * (fine % 2) - 1, 0, values.shape[axis] - 1)
     return 0.75 * values.take(fine // 2, axis) + 0.25 * values.take(farther, axis)
+
+
+def local_mean(values: Array, side: int) -> Array:
+    """Over squares of an odd `side` in the last two axes."""
+    margins = [(0, 0)] * (values.ndim - 2) + [(side // 2, side // 2)] * 2
+    padded = np.pad(values, margins, "symmetric")
+    rows, columns = values.shape[-2:]
+    across = sum(padded[..., n : n + columns] / side for n in range(side))
+    return np.asarray(sum(np.asarray(across)[..., n : n + rows, :] / side for n in range(side)))

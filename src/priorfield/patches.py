@@ -20,7 +20,7 @@ from priorfield.threads import parallel_map
 
 Outcome = TypeVar("Outcome")
 
-_TILE_PATCHES = 2304
+_TILE_PATCHES = 576, 2304
 _TILE_WIDTH = 64
 
 
@@ -47,16 +47,31 @@ def patches_at(image: Array, window: Shape, chosen: Array) -> Array:
     return views[corners].reshape(len(chosen), math.prod(window))
 
 
+def centres_at(image: Array, window: Shape, chosen: Array) -> Array:
+    """The value at the middle of each of those patches, as float32."""
+    sides = full_window(window, image.shape)
+    corners = np.unravel_index(chosen, np.subtract(image.shape, sides) + 1)
+    middles = tuple(axis + side // 2 for axis, side in zip(corners, sides, strict=True))
+    return image[middles].astype(np.float32)
+
+
 def count_patches(shape: Shape, window: Shape) -> int:
     sides = full_window(window, shape)
     return math.prod(size - side + 1 for size, side in zip(shape, sides, strict=True))
 
 
+def spread(valid: Array, window: Shape, most: int) -> Array:
+    """The numbers of the wholly valid ones among `most` patches from all over; always the same."""
+    total = count_patches(valid.shape, window)
+    most = min(most, total)
+    # One patch at random from each of `most` equal runs.
+    edges = np.arange(most + 1) * total // max(most, 1)
+    chosen = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+    return chosen if valid.all() else chosen[patches_at(valid, window, chosen).all(axis=1)]
+
+
 def spread_patches(image: Array, valid: Array, window: Shape, most: int) -> Array:
-    """The wholly valid ones among `most` patches from all over the image; always the same."""
-    total = count_patches(image.shape, window)
-    chosen = np.sort(np.random.default_rng(0).choice(total, min(total, most), replace=False))
-    return patches_at(image, window, chosen[patches_at(valid, window, chosen).all(axis=1)])
+    return patches_at(image, window, spread(valid, window, most))
 
 
 @dataclass(frozen=True)
@@ -90,16 +105,23 @@ class Tile:
         """The tile's patches, one to a row."""
         return gather(np.array(image[self.box], dtype, order="C").ravel(), *self._indices)
 
+    def centres(self, image: Array) -> Array:
+        """The value at the middle of each patch."""
+        middles = (axis + side // 2 for axis, side in zip(self.starts, self.window, strict=True))
+        return image[np.ix_(*middles)].astype(np.float32).ravel()
+
     def scatter(self, patches: Array) -> Array:
         """The sum of `patches`, each put back in its place in the box."""
         total = np.zeros(self.shape, patches.dtype)
         scatter(patches, *self._indices, total.ravel())
         return total
 
-    def scatter_votes(self, noise: Array, votes: Array, window: Array, limit: float) -> Array:
+    def scatter_votes(
+        self, noise: Array, scales: Array, votes: Array, window: Array, limit: float
+    ) -> Array:
         """For each pixel of the box, the weighted sum of `noise` and the sum of its weights."""
         total = np.zeros((*self.shape, 2), noise.dtype)
-        scatter_votes(noise, votes, window, limit, *self._indices, total.reshape(-1, 2))
+        scatter_votes(noise, scales, votes, window, limit, *self._indices, total.reshape(-1, 2))
         return total
 
 
@@ -139,9 +161,10 @@ class Grid:
 
     def _runs(self) -> list[list[Array]]:
         runs: list[list[Array]] = []
-        room = _TILE_PATCHES
+        # Even a small image gets several tiles, so that it keeps the threads busy.
+        room = most = int(np.clip(math.prod(map(len, self.starts)) // 3, *_TILE_PATCHES))
         for starts in reversed(self.starts):
-            longest = min(room, _TILE_WIDTH) if room == _TILE_PATCHES else room
+            longest = min(room, _TILE_WIDTH) if room == most else room
             runs.insert(0, np.array_split(starts, math.ceil(len(starts) / longest)))
             room = max(room // len(runs[0][0]), 1)
         return runs

@@ -1,29 +1,31 @@
 """Which prior serves an image, and at what scale."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from priorfield.arrays import Array
 from priorfield.atomic import PathLike
-from priorfield.image import Image
 from priorfield.patches import spread_patches
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.loading import load_prior
 from priorfield.priors.protocol import Prior
 
+AnyPrior = TypeVar("AnyPrior", bound=Prior)
+
 _FAT = -40.0  # HU; a CT image has fat or air, while most other images have no negative values
 _COMPARED = 5  # the side of the patches on which priors are compared
 
 
-def given_prior(prior: Prior | PathLike, image: Image) -> Prior:
+def given_prior(prior: Prior | PathLike, unit: str | None, has_channels: bool) -> Prior:
     """The user's own choice, if it fits the image."""
     if not isinstance(prior, Prior):
         prior = load_prior(prior)
-    if prior.channels > 1 and image.channel_axis is None:
+    if prior.channels > 1 and not has_channels:
         raise ValueError(
             f"the prior has {prior.channels} channels, but the image names none; if it has "
             "channels, say where with channel_axis= (--channel-axis)"
         )
-    unit = image.unit
     if unit and prior.unit and unit.casefold() != prior.unit.casefold():
         raise ValueError(
             f"the prior's unit is {prior.unit}, but the image's is {unit}; choose another prior, "
@@ -53,7 +55,7 @@ def _likelihood(prior: Prior, patches: Array, sigma: float) -> float:
     return float(np.median(mixture.classifier(np.float64)(patches.astype(np.float64), 1.0)[1]))
 
 
-def scaled_to(prior: Prior, values: Array, valid: Array) -> Prior:
+def scaled_to(prior: AnyPrior, values: Array, valid: Array) -> AnyPrior:
     """A prior in arbitrary units, stretched so that its black and white are the image's."""
     if prior.span is None:
         return prior
@@ -67,3 +69,19 @@ def scaled_to(prior: Prior, values: Array, valid: Array) -> Prior:
         darkest = max(darkest, low - 4 * (high - low))
         brightest = min(brightest, high + 4 * (high - low))
     return prior.rescaled((brightest - darkest) / prior.span or 1.0, darkest)
+
+
+def measure_contrast(values: Array, valid: Array) -> float:
+    """The typical step between adjacent 4x4 blocks, which noise and blur barely change."""
+    side = min(4, values.shape[-2], max(values.shape[-1] // 2, 1))
+    contrasts = []
+    for window in ((side, 2 * side), (2 * side, side)):
+        if all(np.less_equal(window, values.shape[-2:])):
+            patches = spread_patches(values, valid, window, 2000).reshape(-1, *window)
+            halves = np.split(patches.astype(np.float64), 2, axis=1 + (window[1] > window[0]))
+            contrasts.extend(np.abs((halves[0] - halves[1]).mean(axis=(1, 2))))
+    # The mean of all but the largest, so that a small wild spot does not count.
+    typical = np.sort(contrasts)[: len(contrasts) - len(contrasts) // 100].sum() / max(
+        len(contrasts), 1
+    )
+    return float(typical) or float(values[valid].std(dtype=np.float64))

@@ -5,13 +5,20 @@ from collections.abc import Sequence
 
 from cyclopts import App
 
-from priorfield.cli import demo, denoise, inspect, train
+from priorfield.cli import deblur, demo, denoise, inpaint, inspect, train
 
 app = App(
     name="priorfield",
     help="Learn a Markov random field prior from your own images, and restore images with it.",
 )
-for command in (denoise.denoise, train.train, inspect.inspect, demo.demo):
+for command in (
+    denoise.denoise,
+    deblur.deblur,
+    inpaint.inpaint,
+    train.train,
+    inspect.inspect,
+    demo.demo,
+):
     app.command(command)
 
 

@@ -25,7 +25,3 @@ def progress_bars() -> Iterator[None]:
 
     with Progress(console=Console(stderr=True), transient=True) as progress, listening(show):
         yield
-
-
-def with_unit(value: object, unit: str | None) -> str:
-    return f"{value} {unit}" if unit else str(value)

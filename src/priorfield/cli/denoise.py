@@ -1,13 +1,13 @@
 """`priorfield denoise`."""
 
-import time
+import math
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 import priorfield as pf
-from priorfield.cli.console import progress_bars, with_unit
-from priorfield.cli.options import ChannelAxis, Overwrite, Threads
-from priorfield.io import check_destination
+from priorfield.cli.restore import DEFAULTS, Restoring
 
 
 def denoise(
@@ -15,42 +15,36 @@ def denoise(
     output: Path,
     /,
     *,
-    prior: str | None = None,
-    noise: float | None = None,
-    strength: float = 1.0,
-    method: Literal["auto", "map"] = "auto",
-    channel_axis: ChannelAxis = None,
-    threads: Threads = None,
-    overwrite: Overwrite = False,
+    keep: float = 0.0,
+    tissue: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, negative=())] = None,
+    options: Restoring = DEFAULTS,
 ) -> None:
     """Remove noise from an image.
 
     Args:
         source: A DICOM, PNG, TIFF or .npy file.
         output: The file to write; its suffix names the format.
-        prior: A shipped prior's name, or a prior file. By default one is chosen.
-        noise: The noise's standard deviation, in the image's unit. By default it is estimated.
-        strength: Larger is smoother.
-        method: auto gives the least error; map minimises the MAP cost.
+        keep: The share of the original noise to leave in, such as 0.3.
+        tissue: A strength for lung, fat, soft or bone, or for a range of values: soft=1.5 or
+            -200:200=1.5. It may be repeated; elsewhere the strength is 1.
     """
-    started = time.perf_counter()
     image = pf.read(source)
-    check_destination(output, image, overwrite)
-    with progress_bars():
-        result = pf.solve(
-            image,
-            prior=prior,
-            noise=noise,
-            strength=strength,
-            method=method,
-            channel_axis=channel_axis,
-            threads=threads,
-        )
-    pf.write(output, result.image, overwrite)
-    print(
-        f"{output}: noise {with_unit(result.noise, image.unit)} "
-        f"({'estimated' if noise is None else 'given'}), "
-        f"prior {result.prior.name} ({'chosen' if prior is None else 'given'}), "
-        f"strength {result.strength:g}, {time.perf_counter() - started:.1f} s"
-        + ("" if result.converged else ", stopped before it had converged")
-    )
+    overrides: dict[str, Any] = {"keep": keep}
+    if tissue:
+        overrides["strength"] = dict(map(_tissue_strength, tissue))
+        if options.strength != 1:
+            raise ValueError("give either --strength or --tissue")
+    if options.noise is not None:
+        overrides["noise"] = pf.Noise.estimate(image, options.noise, options.channel_axis)
+    options.run(image, None, output, **overrides)
+
+
+def _tissue_strength(text: str) -> tuple[str | tuple[float, float], float]:
+    try:
+        tissue, strength = text.split("=")
+        if ":" not in tissue:
+            return tissue.strip().lower(), float(strength)
+        low, high = tissue.split(":")
+        return (float(low or -math.inf), float(high or math.inf)), float(strength)
+    except ValueError:
+        raise ValueError(f"--tissue takes soft=1.5 or -200:200=1.5, not {text!r}") from None

@@ -7,7 +7,6 @@ import numpy as np
 
 import priorfield as pf
 from priorfield.arrays import format_shape
-from priorfield.cli.console import with_unit
 
 
 def inspect(source: str, /) -> None:
@@ -52,4 +51,4 @@ def _image_facts(image: "pf.Image") -> dict[str, object]:
         found = pf.solve(image, strength=0)  # settles the noise and the prior, and filters nothing
     except ValueError as error:
         return facts | {"noise": error}
-    return facts | {"noise": with_unit(found.noise, image.unit), "prior": found.prior.name}
+    return facts | {"noise": found.noise.describe(image.unit), "prior": found.prior.name}

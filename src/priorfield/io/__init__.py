@@ -22,7 +22,7 @@ _BY_SUFFIX = {
 _KNOWN = "DICOM (.dcm), PNG, TIFF or .npy"
 
 
-def _format_of(path: Path) -> str | None:
+def format_of(path: Path) -> str | None:
     if path.suffix.lower() in _BY_SUFFIX:
         return _BY_SUFFIX[path.suffix.lower()]
     # Scanners name their files freely, but the standard puts this mark after a 128-byte preamble.
@@ -45,7 +45,7 @@ def read(path: PathLike) -> Image:
     if not path.is_file():
         cause = "is a folder; give one file" if path.is_dir() else "does not exist"
         raise FileNotFoundError(f"{path} {cause}")
-    name = _format_of(path)
+    name = format_of(path)
     if name is None:
         raise ValueError(f"{path} is not a {_KNOWN} file")
     reader = _module(name).read
@@ -91,7 +91,7 @@ def find_images(path: Path) -> list[Path]:
     found = [
         file
         for file in visible
-        if file.is_file() and file.name.upper() != "DICOMDIR" and _format_of(file)
+        if file.is_file() and file.name.upper() != "DICOMDIR" and format_of(file)
     ]
     if not found:
         raise FileNotFoundError(f"{path} holds no {_KNOWN} files")

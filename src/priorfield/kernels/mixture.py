@@ -139,27 +139,35 @@ def blend(
 
 
 @kernel
-def moments(patches: Array, starts: Array, members: Array, roots: Array, means: Array) -> Array:
-    """For each class, the sum of `w [z - mu, 1]' [z - mu, 1]`; `roots` holds `sqrt(w)`.
+def add_moments(
+    patches: Array,
+    starts: Array,
+    members: Array,
+    weights: Array,
+    means: Array,
+    classes: Array,
+    sums: Array,
+) -> None:
+    """For each of `classes`, add up `w [z - mu, 1]' [z - mu, 1]`.
 
     Centring on the class's own mean keeps float32 accurate at any offset.
     """
-    classes, size = means.shape
-    sums = np.zeros((classes, size + 1, size + 1), np.float64)
+    size = means.shape[1]
     deviations = np.empty((BLOCK, size + 1), patches.dtype)
     product = np.empty((size + 1, size + 1), patches.dtype)
-    for k in range(classes):
+    for k in classes:
         for first in range(starts[k], starts[k + 1], BLOCK):
             last = min(first + BLOCK, starts[k + 1])
             rows = last - first
-            _fill_deviations(patches, members[first:last], roots[first:last], means[k], deviations)
             for i in range(rows):
-                deviations[i, size] = roots[first + i]
+                deviations[i, size] = np.sqrt(weights[first + i])
+            _fill_deviations(
+                patches, members[first:last], deviations[:, size], means[k], deviations
+            )
             np.dot(deviations[:rows].T, deviations[:rows], product)
-            for i in range(size + 1):
-                for j in range(size + 1):
-                    sums[k, i, j] += product[i, j]
-    return sums
+            total, addend = sums[k].ravel(), product.ravel()
+            for i in range(total.size):
+                total[i] += addend[i]
 
 
 @kernel

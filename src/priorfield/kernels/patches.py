@@ -29,6 +29,7 @@ def scatter(patches: Array, origins: Array, offsets: Array, image: Array) -> Non
 @kernel
 def scatter_votes(
     noise: Array,
+    scales: Array,
     votes: Array,
     window: Array,
     limit: float,
@@ -36,7 +37,7 @@ def scatter_votes(
     offsets: Array,
     out: Array,
 ) -> None:
-    """Add each patch's estimate of its noise to `out[:, 0]`, and its weight to `out[:, 1]`.
+    """Add each patch's `noise` times its scale to `out[:, 0]`, and its weight to `out[:, 1]`.
 
     An estimate with an RMS above `limit` cannot be noise. It comes from a patch unlike any that the
     prior has seen, so it is scaled towards 0 and the patch is left nearly as it is.
@@ -48,7 +49,18 @@ def scatter_votes(
         for j in range(offsets.size):
             excess += (noise[s, j] * per_limit) ** 2
         origin, vote = origins[s], votes[s]
-        trusted = vote / max(excess, real(1)) ** 2
+        trusted = vote * scales[s] / max(excess, real(1)) ** 2
         for j in range(offsets.size):
             out[origin + offsets[j], 0] += trusted * window[j] * noise[s, j]
             out[origin + offsets[j], 1] += vote * window[j]
+
+
+@kernel
+def shrink_detail(patches: Array, divisors: Array) -> None:
+    """Divide each patch's departures from its own mean."""
+    real = patches.dtype.type
+    for s in range(patches.shape[0]):
+        patch = patches[s]
+        mean, factor = patch.sum() / real(patch.size), real(1) / divisors[s]
+        for j in range(patch.size):
+            patch[j] = mean + factor * (patch[j] - mean)

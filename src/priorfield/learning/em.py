@@ -6,48 +6,75 @@ import warnings
 import numpy as np
 
 from priorfield.arrays import Array
-from priorfield.priors.mixture import Mixture, principal_basis
+from priorfield.priors.mixture import CHUNK, Mixture, principal_basis, sum_moments
+from priorfield.priors.widening import Widening
 from priorfield.progress import track
-from priorfield.threads import parallel_map
 
-_CHUNK = 4608  # patches for one thread at a time
 _CUTOFF = 1e-3  # smaller class weights move no estimate
 
 
 def fit_mixture(
-    patches: Array, components: int, floor: float, epochs: float, rng: np.random.Generator
+    patches: Array,
+    components: int,
+    floor: float,
+    epochs: float,
+    rng: np.random.Generator,
+    noise: Array | None = None,
 ) -> Mixture:
-    """Fit float32 `patches`, which are in random order. `floor` is added to every variance."""
-    mixture = _first_guess(patches, components, floor, rng)
-    sizes = _batch_sizes(len(patches), components * mixture.size, epochs)
-    position = 0
-    for size in track(sizes, "Learning", len(sizes)):
-        if position + size > len(patches):
-            position = 0
-        moments = expectation(mixture, patches[position : position + size])
-        position += size
+    """Fit float32 `patches`, which are in random order. `floor` is added to every variance.
+
+    It starts with spare classes and sheds the least useful, which avoids poor local optima.
+    `noise` is the covariance of noise in the patches, which the last steps take out.
+    """
+    spare = components // 2
+    mixture = _first_guess(patches, components + spare, floor, rng)
+    batches = _batches(patches, components * mixture.size, epochs)
+    plain = len(batches) if noise is None else math.ceil(0.7 * len(batches))
+    for step, batch in enumerate(track(batches[:plain], "Learning", plain), start=1):
+        classes = components + int(np.interp(step / len(batches), [0.15, 0.55], [spare, 0]))
+        if len(mixture.weights) > classes:
+            mixture = _most_useful(mixture, batch[: 64 * len(mixture.weights) + CHUNK], classes)
+        moments = sum_moments(mixture.classifier(np.float32), batch, mixture.means, _CUTOFF)
         # The inertia keeps a class that gets few patches from collapsing.
         mixture = maximisation(mixture, moments, floor, inertia=mixture.size / 2)
-    return mixture
+    if noise is None:
+        return mixture
+    return adapt_mixture(
+        mixture.widened(-noise), batches[plain - 1 :], noise, floor, mixture.size / 2
+    )
 
 
-def _batch_sizes(patches: int, parameters: int, epochs: float) -> list[int]:
+def adapt_mixture(
+    start: Mixture, batches: list[Array], noise: Array, floor: float, inertia: float
+) -> Mixture:
+    """One step of EM for each batch of patches that carry noise of the covariance `noise`."""
+    widening = Widening(start, noise, rank=start.size)
+    for batch in track(batches, "Taking out the noise", len(batches)):
+        moments = sum_moments(widening.classifier(1.0), batch, widening.means, _CUTOFF)
+        widening = widening.refitted(moments, 1.0, inertia, caution=0.3)
+    return widening.mixture(floor)
+
+
+def _batches(patches: Array, parameters: int, epochs: float) -> list[Array]:
     """Small batches move quickly at first, and large ones settle accurately at the end."""
-    smallest = min(max(2 * parameters, _CHUNK), patches)
-    steps = math.ceil(epochs * patches / np.geomspace(smallest, patches, 1000).mean())
-    return [round(size) for size in np.geomspace(patches, smallest, steps)[::-1]]
+    smallest = min(max(2 * parameters, CHUNK), len(patches))
+    steps = math.ceil(epochs * len(patches) / np.geomspace(smallest, len(patches), 1000).mean())
+    batches, position = [], 0
+    for size in np.geomspace(len(patches), smallest, steps)[::-1].round().astype(int):
+        if position + size > len(patches):
+            position = 0
+        batches.append(patches[position : position + size])
+        position += size
+    return batches
 
 
-def expectation(mixture: Mixture, patches: Array) -> Array:
-    """Each class's weighted moments of `[z - mu_k, 1]`."""
-    classify = mixture.classifier(np.float32)
-    means = mixture.means.astype(np.float32)
-
-    def chunk_moments(chunk: Array) -> Array:
-        return classify(chunk, _CUTOFF)[0].moments(chunk, means)
-
-    chunks = np.array_split(patches, 2 * math.ceil(len(patches) / (2 * _CHUNK)))
-    return sum(parallel_map(chunk_moments, chunks), start=np.zeros(()))
+def _most_useful(mixture: Mixture, patches: Array, classes: int) -> Mixture:
+    """The `classes` whose loss would cost the most likelihood."""
+    found = mixture.classifier(np.float32)(patches, _CUTOFF)[0]
+    losses = -np.log1p(-np.minimum(found.weights, 1 - _CUTOFF))
+    kept = np.sort(np.argsort(-np.bincount(found.classes, losses, len(mixture.weights)))[:classes])
+    weights = mixture.weights[kept]
+    return Mixture(weights / weights.sum(), mixture.means[kept], mixture.covariances[kept])
 
 
 def maximisation(mixture: Mixture, moments: Array, floor: float, inertia: float) -> Mixture:
@@ -65,8 +92,6 @@ def _first_guess(
     patches: Array, components: int, floor: float, rng: np.random.Generator
 ) -> Mixture:
     """Classes from k-means on a few principal coordinates and the amount of fine detail."""
-    from scipy.cluster.vq import kmeans2, vq
-
     sample = patches[: max(4096, 3 * components * patches.shape[1])].astype(np.float64)
     centred = sample - sample.mean(axis=0)
     overall = centred.T @ centred / len(sample)
@@ -75,11 +100,7 @@ def _first_guess(
     # A root shrinks strong edges, which would otherwise take nearly every class.
     features = np.sign(coordinates[:, :12]) * np.abs(coordinates[:, :12]) ** 0.4
     features = np.column_stack([features, features.std() * detail])
-    features += 1e-6 * (features.std() or 1) * rng.standard_normal(features.shape)  # parts repeats
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "One of the clusters is empty")
-        centres = kmeans2(features[:4096], components, iter=5, minit="++", rng=rng)[0]
-    labels = vq(features, centres)[0]
+    labels = k_means(features, components, rng)[1]
     groups = [sample[labels == k] for k in range(components)]
     groups = [group if len(group) else sample for group in groups]
     covariances = np.array([np.atleast_2d(np.cov(group.T, bias=True)) for group in groups])
@@ -88,3 +109,15 @@ def _first_guess(
     covariances += np.tensordot(weights, covariances, 1) / counts[:, None, None]
     means = np.array([group.mean(axis=0) for group in groups])
     return Mixture(weights, means, covariances + floor * np.eye(len(overall)))
+
+
+def k_means(features: Array, classes: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Rough centres, and each row's label."""
+    from scipy.cluster.vq import kmeans2, vq
+
+    # Seeding fails if there are fewer distinct rows than classes.
+    features = features + 1e-6 * (features.std() or 1) * rng.standard_normal(features.shape)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "One of the clusters is empty")
+        centres = kmeans2(features[:4096], classes, iter=5, minit="++", rng=rng)[0]
+    return centres, vq(features, centres)[0]

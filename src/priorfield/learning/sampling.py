@@ -7,30 +7,30 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from priorfield.arrays import Array, Shape
-from priorfield.patches import count_patches, patches_at
+from priorfield.patches import centres_at, count_patches, patches_at
 
+Entries = tuple[Array, Array, Array]  # keys, patches and noise levels
 Chances = Callable[[Array], Array]
 
 _BATCH = 1 << 17  # patches gathered at once
 
 
 def sample_patches(
-    images: Iterable[tuple[Array, Array]],
+    images: Iterable[tuple[Array, Array, Array | float]],
     window: Shape,
     samples: int,
     rng: np.random.Generator,
     chances: Chances | None = None,
-) -> Array:
-    """At most `samples` patches that hold valid pixels only, in random order.
+) -> tuple[Array, Array]:
+    """At most `samples` patches that hold valid pixels only, in random order, and their noise.
 
-    `images` yields values and validity. `chances` gives each patch's chance to be considered.
-    Every patch has a random key, and the smallest keys win. Only the patches whose keys could
-    still win are ever drawn.
+    `images` yields values, validity and noise levels. `chances` gives each patch's chance to be
+    considered. Every patch has a random key, and the smallest keys win. Only the patches whose keys
+    could still win are ever drawn.
     """
-    pool = [np.empty((0, math.prod(window)), np.float32)]
-    keys = [np.empty(0)]
+    pool = [(np.empty(0), np.empty((0, math.prod(window)), np.float32), np.empty(0, np.float32))]
     bar = 1.0
-    for values, valid in images:
+    for values, valid, levels in images:
         total = count_patches(values.shape, window)
         whole = bool(valid.all())
         for first in range(0, total, _BATCH):
@@ -40,19 +40,20 @@ def sample_patches(
                 chosen = chosen[patches_at(valid, window, chosen).all(axis=1)]
             patches = patches_at(values, window, chosen)
             if chances is not None:
-                patches = patches[rng.random(len(patches)) < chances(patches)]
-            pool.append(patches)
-            keys.append(rng.uniform(0, bar, len(patches)))
-            if sum(map(len, keys)) > 1.5 * samples:
-                pool, keys = _smallest(pool, keys, samples)
-                bar = float(keys[0][-1])
-    return _smallest(pool, keys, samples)[0][0]
+                lucky = rng.random(len(patches)) < chances(patches)
+                chosen, patches = chosen[lucky], patches[lucky]
+            noise = centres_at(np.broadcast_to(levels, values.shape), window, chosen)
+            pool.append((rng.uniform(0, bar, len(patches)), patches, noise))
+            if sum(len(entry[0]) for entry in pool) > 1.5 * samples:
+                pool = [_smallest(pool, samples)]
+                bar = float(pool[0][0][-1])
+    return _smallest(pool, samples)[1:]
 
 
-def _smallest(pool: list[Array], keys: list[Array], count: int) -> tuple[list[Array], list[Array]]:
-    all_keys = np.concatenate(keys)
-    winners = np.argsort(all_keys)[:count]
-    return [np.concatenate(pool).take(winners, axis=0)], [all_keys[winners]]
+def _smallest(pool: list[Entries], count: int) -> Entries:
+    keys, patches, noise = map(np.concatenate, zip(*pool, strict=True))
+    winners = np.argsort(keys)[:count]
+    return keys[winners], patches.take(winners, axis=0), noise[winners]
 
 
 def thin_air(patches: Array) -> Array:

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from priorfield.arrays import Array, Shape, count, finite_array, format_shape
 from priorfield.patches import Grid, Tile
-from priorfield.priors.filtering import filter_patches
+from priorfield.priors.filtering import PatchFilter
 from priorfield.priors.mixture import Memberships, Mixture, checked_mixture, invert
 from priorfield.priors.protocol import Prior, Quadratic
-from priorfield.priors.schedule import Pass, Schedule
+from priorfield.priors.schedule import Schedule
 from priorfield.priors.widening import Widening
 from priorfield.threads import parallel_map, using_threads
 
@@ -86,9 +86,6 @@ class GMMRF(Prior):
         """The mixture over some of the patch's pixels."""
         return self._trained.marginal(pixels).rescaled(self._scale, self._offset)
 
-    def grid(self, shape: Shape, stride: int = 1, shift: Sequence[int] = ()) -> Grid:
-        return Grid(shape, self.patch, self.channels, self.channel_axis, stride, shift)
-
     def _e_step(self, x: Array, cutoff: float) -> tuple[Grid, EStep]:
         """The dense grid, and a function from a tile to its patches, weights and log-densities."""
         with using_threads():
@@ -98,16 +95,12 @@ class GMMRF(Prior):
             patches = tile.gather(x, np.float64)
             return patches, *classify(patches, cutoff)
 
-        return self.grid(x.shape), e_step
+        return Grid(x.shape, self.patch, self.channels, self.channel_axis), e_step
 
     def energy(self, x: ArrayLike) -> float:
         """`u(x)`."""
         grid, e_step = self._e_step(finite_array(x, "the image"), 1.0)
         return -math.fsum(grid.map(lambda tile: e_step(tile)[2].sum())) / math.prod(self.patch)
-
-    def gradient(self, x: ArrayLike) -> Array:
-        """The gradient of `u` at `x`."""
-        return self.surrogate(x).gradient
 
     def surrogate(self, x: ArrayLike) -> Quadratic:
         """The classes' quadratics, summed under each patch's soft class weights at `x`."""
@@ -167,15 +160,17 @@ class GMMRF(Prior):
         labels = np.pad(labels, margins, mode="edge")
         return labels.take(0, self.channel_axis) if self.channels > 1 else labels
 
-    def filter(self, x: Array, width: float, step: Pass, turn: int = 0) -> Array:
-        """One pass against white noise of `width`. Each `turn` takes a different grid."""
-        rank, stride = self.schedule.rank, self.schedule.stride
-        if rank not in self._widenings:
-            self._widenings[rank] = Widening(self._trained, np.eye(self._trained.size), rank)
-        widening = self._widenings[rank].rescaled(self._scale, self._offset)
-        shift = [turn + axis * (turn // stride) for axis in range(len(self.patch))]
-        grid = self.grid(x.shape, stride, shift)
-        return filter_patches(x, grid, self.patch, self.means, widening, width, step)
+    def widened(self, noise: Array | None = None) -> PatchFilter:
+        """The filter for noise whose covariance over a patch is a multiple of `noise`, or white."""
+        rank = self.schedule.rank
+        if noise is not None:
+            widening = Widening(self._trained, noise, rank)
+        else:
+            if rank not in self._widenings:
+                self._widenings[rank] = Widening(self._trained, np.eye(self._trained.size), rank)
+            widening = self._widenings[rank]
+        widening = widening.rescaled(self._scale, self._offset)
+        return PatchFilter(widening, self.patch, self.channels, self.channel_axis)
 
     def _rescale(self, scale: float, offset: float) -> None:
         self._scale, self._offset = scale * self._scale, scale * self._offset + offset

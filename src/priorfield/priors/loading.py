@@ -7,15 +7,17 @@ from pathlib import Path
 
 from priorfield.atomic import PathLike
 from priorfield.priors.gm_mrf import GMMRF
+from priorfield.priors.implicit import ImplicitMRF
+from priorfield.priors.pairwise import QGGMRF
 from priorfield.priors.protocol import Prior
 from priorfield.priors.record import NewerFormatError, Record
 
 SHIPPED = Path(__file__).parent / "shipped"
-_KINDS: dict[str, type[Prior]] = {kind.kind: kind for kind in (GMMRF,)}
+_KINDS: dict[str, type[Prior]] = {kind.kind: kind for kind in (GMMRF, ImplicitMRF, QGGMRF)}
 
 
 def shipped_names() -> list[str]:
-    return sorted(path.stem for path in SHIPPED.glob("*.npz"))
+    return [*sorted(path.stem for path in SHIPPED.glob("*.npz")), QGGMRF.kind]
 
 
 def load_prior(source: PathLike) -> Prior:
@@ -31,26 +33,28 @@ def load_prior(source: PathLike) -> Prior:
             f"{os.fspath(source)} is neither a prior file nor a shipped prior "
             f"({', '.join(shipped_names())})"
         )
-    return _read(Path(source), Path(source).name)
+    prior = _read(Path(source))
+    prior.name = Path(source).name
+    return prior
 
 
 @functools.cache
 def _shipped(name: str) -> Prior:
-    return _read(SHIPPED / f"{name}.npz", name)
+    prior = QGGMRF() if name == QGGMRF.kind else _read(SHIPPED / f"{name}.npz")
+    prior.name = name
+    return prior
 
 
-def _read(path: Path, name: str) -> Prior:
+def _read(path: Path) -> Prior:
     try:
         record = Record.read(path)
         if record.kind not in _KINDS:
             raise NewerFormatError(
                 f"{path} holds a prior of the unknown kind {record.kind!r}; upgrade priorfield"
             )
-        prior = _KINDS[record.kind].from_record(record)
+        return _KINDS[record.kind].from_record(record)
     except (NewerFormatError, PermissionError):
         raise
     except Exception as error:  # zipfile, zlib, NumPy and json each raise their own
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged, or is not a prior file: {cause}") from error
-    prior.name = name
-    return prior

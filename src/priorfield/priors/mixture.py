@@ -1,5 +1,6 @@
 """A Gaussian mixture over patches, and the one E-step that everything else uses."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +9,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from priorfield.arrays import Array, finite_array
 from priorfield.kernels import mixture as kernels
-from priorfield.threads import using_threads
+from priorfield.threads import parallel_map, thread_count, using_threads
+
+CHUNK = 4608  # patches for one thread at a time
 
 
 class Memberships(NamedTuple):
@@ -30,10 +33,6 @@ class Memberships(NamedTuple):
     def average(self, patches: int, values: Array) -> Array:
         """For each patch, the sum over classes of `w_k values[k]`."""
         return kernels.average(patches, *self, values)
-
-    def moments(self, patches: Array, means: Array) -> Array:
-        """For each class, the sum over patches of `w_k [z - mu_k, 1]' [z - mu_k, 1]`."""
-        return kernels.moments(patches, self.starts, self.members, np.sqrt(self.weights), means)
 
 
 @dataclass(frozen=True)
@@ -137,6 +136,28 @@ class Mixture:
         return Classifier.build(
             self.centre, basis, log_peaks, means, precisions, means[:, :0], dtype
         )
+
+
+def sum_moments(
+    classify: Classifier, patches: Array, means: Array, cutoff: float, targets: Array | None = None
+) -> Array:
+    """Each class's weighted moments of `[z - mu_k, 1]`, over `patches` or their `targets`."""
+    count = 2 * max(math.ceil(len(patches) / (2 * CHUNK)), 1)
+    found = list(
+        parallel_map(lambda piece: classify(piece, cutoff)[0], np.array_split(patches, count))
+    )
+    pieces = np.array_split(patches if targets is None else targets, count)
+    rounded = means.astype(np.float32)
+    sums = np.zeros((len(means), means.shape[1] + 1, means.shape[1] + 1))
+
+    # Threads share out the classes, since a copy of the sums for each would be large.
+    def add_classes(some: Array) -> None:
+        for piece, memberships in zip(pieces, found, strict=True):
+            kernels.add_moments(piece, *memberships, rounded, some, sums)
+
+    shares = min(thread_count(), len(means))
+    list(parallel_map(add_classes, [np.arange(n, len(means), shares) for n in range(shares)]))
+    return sums
 
 
 def checked_mixture(weights: ArrayLike, means: ArrayLike, covariances: ArrayLike) -> Mixture:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from numpy.typing import ArrayLike
+
 from priorfield.arrays import Array, Shape
 from priorfield.atomic import PathLike
 from priorfield.priors.record import Record
@@ -52,8 +54,16 @@ class Prior(ABC):
         """The block of pixels that the prior looks at together."""
 
     @abstractmethod
-    def surrogate(self, x: Array) -> Quadratic:
+    def surrogate(self, x: ArrayLike) -> Quadratic:
         """A quadratic that touches the energy at `x` and lies above it."""
+
+    def gradient(self, x: ArrayLike) -> Array:
+        """The gradient of the energy at `x`."""
+        return self.surrogate(x).gradient
+
+    def calibrated(self, contrast: float, noise: float) -> Self:
+        """With any setting that was left open chosen for an image's contrast and noise."""
+        return self
 
     @abstractmethod
     def _rescale(self, scale: float, offset: float) -> None:

@@ -34,14 +34,15 @@ class Pass:
 @dataclass(frozen=True)
 class Schedule:
     passes: tuple[Pass, ...] = (
-        Pass(1.0, 0.96, temperature=0.47, taper=0.35, vote=1.9, result_share=0.12),
-        Pass(0.72, 0.67, temperature=0.45, taper=0.32, vote=1.2, result_share=-0.04),
-        Pass(0.1, 0.43, temperature=2.2, taper=0.23, vote=1.9, result_share=0.91),
+        Pass(1.0, 0.88, temperature=1.0, taper=0.31, vote=1.2, result_share=0.15),
+        Pass(0.3, 0.55, temperature=1.2, taper=0.29, vote=1.2, result_share=0.85),
     )
     stride: int = 3
     """Pixels between patches. The grid shifts from pass to pass."""
-    rank: int = 36
+    rank: int = 42
     """How many of a patch's principal coordinates classify it jointly."""
+    adapts: bool = True
+    """Whether the mixture is first adapted to the image."""
 
     def __post_init__(self) -> None:
         count(len(self.passes), "the number of passes")

@@ -12,7 +12,7 @@ def plot_images(
     limits: tuple[float, float] | None = None,
     columns: int | None = None,
 ) -> Figure:
-    """Titled grey images side by side, with the same black and white `limits`."""
+    """Titled images side by side. Grey ones have the same black and white `limits`."""
     arrays = {title: np.asarray(image) for title, image in images.items()}
     first = next(iter(arrays.values()))
     black, white = limits or np.nanquantile(first, [0.005, 0.995])

@@ -1,19 +1,64 @@
-"""The default estimator: passes of a widened mixture, each narrower than the last."""
+"""The default estimator for a mixture: passes of the widened prior, each narrower than the last."""
 
-from collections.abc import Callable
+import math
+
+import numpy as np
 
 from priorfield.arrays import Array
+from priorfield.noise.spectrum import patch_covariance
 from priorfield.priors.gm_mrf import GMMRF
+from priorfield.priors.schedule import Pass
 from priorfield.progress import track
+from priorfield.solvers.problem import Callback, Problem
 from priorfield.solvers.result import Estimate
 
+# These, and the widths in `anneal`, gave the least error in deblurring and inpainting validation
+# photos.
+_PASS = Pass(temperature=1.7, taper=0.22, vote=0.25)
+_WIDTHS, _PULL, _MEMORY = 9, 0.41, 0.66
 
-def anneal(y: Array, prior: GMMRF, sigma: float, callback: Callable[[Array], None]) -> Estimate:
-    passes = prior.schedule.passes
+
+def anneal_noise(
+    problem: Problem, prior: GMMRF, strength: Array | float, callback: Callback
+) -> Estimate:
+    """Denoising, by the prior's own schedule."""
+    y, schedule, sigma = problem.y, prior.schedule, problem.sigma
+    levels = None if np.ptp(problem.weights) == 0 else problem.weights**-0.5
+    patch_filter = prior.widened(patch_covariance(problem.correlation, prior.patch, prior.channels))
+    if schedule.adapts:
+        patch_filter = patch_filter.adapted(
+            y, np.broadcast_to(problem.real, y.shape), sigma, levels
+        )
+    if np.ndim(strength):
+        levels = np.sqrt(strength / problem.weights)
+    else:
+        sigma *= math.sqrt(strength)
     estimate, result = y, y.copy()
-    for turn, step in enumerate(track(passes, "Denoising", len(passes))):
+    for turn, step in enumerate(track(schedule.passes, "Denoising", len(schedule.passes))):
         x = estimate + step.noisy_share * (y - estimate)
-        estimate = prior.filter(x, step.width * sigma, step, turn)
+        estimate = patch_filter.prepare(step.width * sigma, step, schedule.stride)(x, turn, levels)
+        estimate = problem.clip(estimate)
         result += step.result_share * (estimate - y)
-        callback(estimate if turn + 1 < len(passes) else result)
-    return Estimate(result)
+        callback(estimate if turn + 1 < len(schedule.passes) else problem.clip(result))
+    return Estimate(problem.clip(result))
+
+
+def anneal(
+    problem: Problem, prior: GMMRF, x: Array, contrast: float, strength: float, callback: Callback
+) -> Estimate:
+    """Any operator: ADMM with momentum, whose prior step is a filter that narrows as it goes."""
+    noise = problem.image_noise * math.sqrt(strength)
+    last = math.hypot(1.06 * noise**0.55 * contrast**0.45, 0.42 * contrast)
+    widths = np.geomspace(max(1.9 * contrast, 1.5 * last), last, _WIDTHS).tolist()
+    patch_filter = prior.widened()
+    estimate, ahead, dual = x, x, np.zeros_like(x)
+    for stage, width in enumerate(track(widths, "Restoring", len(widths))):
+        one_pass = patch_filter.prepare(width, _PASS, prior.schedule.stride + 1)
+        pull = _PULL * strength * (problem.sigma / width) ** 2
+        for turn in range(2 * stage, 2 * stage + 2):
+            x = problem.pulled_towards(ahead - dual, pull, x, steps=4)
+            before, estimate = estimate, problem.clip(one_pass(x + dual, turn, None))
+            dual = _MEMORY * (dual + x - estimate)
+            ahead = estimate + _MEMORY * (turn > 0) * (estimate - before)
+            callback(estimate)
+    return Estimate(estimate)

@@ -1,12 +1,9 @@
 """Preconditioned conjugate gradients on shaped arrays."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from priorfield.arrays import Array
-
-Linear = Callable[[Array], Array]
+from priorfield.operators.protocol import Linear
 
 
 def conjugate_gradients(

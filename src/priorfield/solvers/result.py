@@ -1,10 +1,11 @@
 """What a solve returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from priorfield.arrays import Array
-from priorfield.noise import Noise
+from priorfield.noise.model import Noise
 from priorfield.priors.protocol import Prior
 
 Picture = TypeVar("Picture")
@@ -27,6 +28,6 @@ class Result(Generic[Picture]):
     converged: bool
     noise: Noise
     """As given, or as estimated."""
-    strength: float
+    strength: float | Mapping[Any, float]
     prior: Prior
     """As used: chosen, and scaled to the data."""

@@ -1,0 +1,107 @@
+"""Users' measurements as a solver needs them, and its estimate as users need it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from priorfield.arrays import Array, format_shape, one_for_each, real_array
+from priorfield.fill import fill_gaps
+from priorfield.image import Image, as_image
+from priorfield.operators.blur import Blur
+from priorfield.operators.mask import Mask
+from priorfield.operators.protocol import Identity, Operator, adjoint_test
+from priorfield.operators.subsample import Subsample
+from priorfield.operators.wrappers import ChannelsFirst, as_operator
+
+
+class Measurements:
+    """`values`, which of them are `known`, and their `operator`, all with any channels first."""
+
+    def __init__(self, y: ArrayLike, operator: Any, channel_axis: int | None) -> None:
+        self._given = Identity() if operator is None else as_operator(operator)
+        self.is_direct = operator is None
+        """Whether the measurements are the image's own pixels."""
+        self._returns_image = isinstance(y, Image)
+        self._in_place = isinstance(self._given, Identity | Blur)
+        self.is_picture = self._in_place or isinstance(self._given, Subsample)
+        self.operator: Operator = self._given
+        if self.is_picture or self._returns_image or channel_axis is not None:
+            self.image = as_image(y, channel_axis)
+            values, valid = self.image.data, self.image.valid
+        else:
+            values = real_array(y, "y").astype(np.float32)
+            valid = np.isfinite(values)
+            self.image = Image(np.zeros((1, 1)))
+        self._given_shape = values.shape
+        axis = self.image.channel_axis
+        if axis is not None and operator is not None and self._given.axes in (None, values.ndim):
+            self.operator = ChannelsFirst(self._given, axis)
+        values, valid = self.image.to_planes(values), self.image.to_planes(valid)
+        if operator is None:
+            self.values, self.known = fill_gaps(values, valid), valid
+            return
+        self.shape = self.operator.adjoint(np.zeros_like(values)).shape
+        expected = self._check_operator(values.shape)
+        self.known = valid.reshape(expected) & self.operator.measured
+        self.values = np.where(self.known, values.reshape(expected), np.float32(0))
+        if not self.known.any():
+            raise ValueError("no measurement is known: all are missing, padding or not finite")
+
+    def _check_operator(self, given: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of the operator's measurements, which `given` may be a flat form of."""
+        if len(self.shape) < 2:
+            raise ValueError("the operator's image has no rows and columns; give its shape")
+        if self.is_picture:
+            return given
+        expected = self.operator.forward(np.zeros(self.shape, np.float32)).shape
+        if expected != given and (
+            min(len(expected), len(given)) > 1 or np.prod(expected) != np.prod(given)
+        ):
+            raise ValueError(
+                f"the operator gives measurements of {format_shape(expected)}, "
+                f"but y is {format_shape(given)}"
+            )
+        adjoint_test(self.operator, self.shape)
+        return expected
+
+    def arranged(self, array: Array, name: str) -> Array:
+        """An array that broadcasts to the user's measurements, laid out as `values` is."""
+        whole = one_for_each(array, self._given_shape, name)
+        return self.image.to_planes(whole).reshape(self.values.shape)
+
+    @property
+    def unit(self) -> str | None:
+        """The unit of the image to be found."""
+        return self.image.unit if self.is_picture else None
+
+    def array(self, x: Array, bounds: tuple[float, float] | None, exact: bool = False) -> Array:
+        """The estimate in the user's layout, with padding, and any `exact` pixels, as they were."""
+        restored = self.image.from_planes(self.operator.framed(x)).astype(np.float32, order="C")
+        if bounds is not None:
+            restored.clip(*bounds, out=restored)
+        if not self._in_place:
+            return restored
+        measured = self.image.from_planes(np.broadcast_to(self.operator.measured, self.known.shape))
+        kept = measured & ~self.image.valid
+        if not self.is_direct:
+            kept &= np.isfinite(self.image.data)
+        if exact and bounds is None and isinstance(self._given, Mask):
+            kept |= measured & self.image.valid
+        np.copyto(restored, self.image.data, where=kept)
+        return restored
+
+    def picture(self, restored: Array, processing: str) -> Image | Array:
+        """`restored`, as an `Image` if the measurements were one."""
+        if not self._returns_image:
+            return restored
+        if self._in_place:
+            valid = self.image.valid | (restored != self.image.data)
+            return replace(self.image, data=restored, valid=valid, processing=processing)
+        spacing = self.image.spacing if isinstance(self._given, Subsample) else None
+        if spacing is not None and isinstance(self._given, Subsample):
+            factors = (1,) * (len(spacing) - len(self._given.factors)) + self._given.factors
+            spacing = tuple(np.divide(spacing, factors))
+        axis = self.image.channel_axis
+        return Image(restored, spacing, self.unit, channel_axis=axis, processing=processing)

@@ -1,0 +1,48 @@
+"""The proximal map, through which other optimisers use a prior."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from priorfield.api.solve import warn_unless_converged
+from priorfield.arrays import Array, finite_array, non_negative
+from priorfield.atomic import PathLike
+from priorfield.operators.protocol import Identity
+from priorfield.priors.loading import load_prior
+from priorfield.priors.protocol import Prior
+from priorfield.solvers.choice import Solver
+from priorfield.solvers.problem import Problem
+from priorfield.threads import using_threads
+
+
+def prox(
+    prior: Prior | PathLike,
+    v: ArrayLike,
+    tau: float,
+    *,
+    iterations: int = 1000,
+    tolerance: float = 1e-4,
+    threads: int | None = None,
+) -> Array:
+    """A stationary point of `tau u(x) + |x - v|^2 / 2`; for an implicit prior, the fixed point.
+
+    The prior is used exactly as it is, and nothing is derived from `v`. It stops at an RMS change
+    of `tolerance` times `sqrt(tau)`. The result is float64 if `v` is, and otherwise float32.
+
+    >>> from priorfield import QGGMRF
+    >>> prox(QGGMRF(sigma=1, c=1), np.eye(2), tau=1e4).round(2)
+    array([[0.5, 0.5],
+           [0.5, 0.5]])
+    """
+    if not isinstance(prior, Prior):
+        prior = load_prior(prior)
+    point = finite_array(v, "v")
+    dtype = np.float64 if np.asarray(v).dtype == np.float64 else np.float32
+    if non_negative(tau, "tau") == 0:
+        return point.astype(dtype)
+    problem = Problem(point, Identity(), np.ones_like(point), math.sqrt(tau), None)
+    with using_threads(threads):
+        estimate = Solver("map", iterations, tolerance)(problem, prior, point, contrast=0.0)
+    warn_unless_converged(estimate.converged)
+    return estimate.x.astype(dtype)

@@ -1,0 +1,100 @@
+"""Training images from arrays, `Image`s, files and folders."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from priorfield.api.training_noise import EvenNoise
+from priorfield.arrays import Array, Shape, format_shape
+from priorfield.atomic import PathLike
+from priorfield.image import Image, as_image
+from priorfield.io import find_images, read
+from priorfield.patches import full_window
+from priorfield.progress import track
+
+Source = ArrayLike | PathLike
+
+LARGEST_PATCH = 1024  # values
+
+
+class TrainingImages:
+    """The training images, opened one by one and checked against the first.
+
+    Their channels are part of a patch if `joint`, and otherwise separate images.
+    """
+
+    def __init__(
+        self,
+        sources: Source | Iterable[Source],
+        patch: Shape,
+        channel_axis: int | None,
+        joint: bool,
+    ) -> None:
+        self._patch = patch
+        self._spacings: list[tuple[float, ...]] = []
+        images = _open_all(sources, channel_axis)
+        first = next(images, None)
+        if first is None:
+            raise ValueError("there are no images to learn from")
+        self._images = itertools.chain([first], images)
+        self._joint = joint
+        self.unit, self._channels = first[1].unit, _channels(first[1]) if joint else ()
+        self.window, self.channels = patch + self._channels, int(np.prod(self._channels))
+        if np.prod(self.window) > LARGEST_PATCH:
+            raise ValueError(
+                f"a patch of {format_shape(self.window)} has more than {LARGEST_PATCH} values"
+            )
+
+    def prepared(self, noise: EvenNoise | None) -> Iterator[tuple[Array, Array, Array]]:
+        """Each image's values, validity and noise, with any joint channels last."""
+        for name, image in self._images:
+            try:
+                self._check(image)
+                clean = image.to_planes(image.data), image.to_planes(image.valid), np.zeros(1)
+                values, valid, levels = clean if noise is None else noise.planes(image)
+                full_window(self._patch, values.shape[len(self._channels) :])
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
+            last = -1 if self._channels else 0
+            yield (
+                np.moveaxis(values, 0, last),
+                np.moveaxis(valid, 0, last),
+                np.moveaxis(levels, 0, last),
+            )
+
+    def _check(self, image: Image) -> None:
+        if self.unit and image.unit and image.unit.casefold() != self.unit.casefold():
+            raise ValueError(f"its unit is {image.unit}, but earlier images are in {self.unit}")
+        if self._joint and _channels(image) != self._channels:
+            raise ValueError("its number of channels differs from the first image's")
+        self.unit = self.unit or image.unit
+        if image.spacing is not None:
+            self._spacings.append(image.spacing[-len(self._patch) :])
+
+    @property
+    def spacing(self) -> tuple[float, ...] | None:
+        """The median pixel size."""
+        return tuple(np.median(self._spacings, axis=0).tolist()) if self._spacings else None
+
+
+def _channels(image: Image) -> Shape:
+    channels = 1 if image.channel_axis is None else image.shape[image.channel_axis]
+    return (channels,) if channels > 1 else ()
+
+
+def _open_all(
+    sources: Source | Iterable[Source], channel_axis: int | None
+) -> Iterator[tuple[str, Image]]:
+    single = isinstance(sources, str | os.PathLike) or hasattr(sources, "__array__")
+    for number, source in enumerate(cast(Iterable[Source], [sources] if single else sources)):
+        if isinstance(source, str | os.PathLike):
+            paths = find_images(Path(source))
+            for path in track(paths, "Reading", len(paths)):
+                yield str(path), as_image(read(path), channel_axis)
+        else:
+            yield f"image {number}", as_image(source, channel_axis)

@@ -1,0 +1,45 @@
+"""The noise of training images, brought to one level and one covariance."""
+
+from typing import Literal
+
+import numpy as np
+
+from priorfield.api.measurements import Measurements
+from priorfield.api.pose import pose, settled_noise
+from priorfield.arrays import Array, Shape
+from priorfield.image import Image
+from priorfield.noise.model import Noise
+from priorfield.noise.spectrum import patch_covariance
+
+TrainingNoise = Noise | float | Literal["auto"] | None
+
+
+class EvenNoise:
+    """Treats each image's noise just as denoising it would, and averages what it found."""
+
+    def __init__(self, noise: TrainingNoise, patch: Shape, channels: int) -> None:
+        if isinstance(noise, str) and noise != "auto":
+            raise ValueError(f'noise must be a number, a Noise or "auto", but is {noise!r}')
+        self._noise = (
+            noise if isinstance(noise, Noise) else Noise(None if isinstance(noise, str) else noise)
+        )
+        self._patch, self._channels = patch, channels
+        self._sigmas: list[float] = []
+        self._shapes = np.zeros((int(np.prod(patch)) * channels,) * 2)
+
+    def planes(self, image: Image) -> tuple[Array, Array, Array]:
+        """The values, which are valid, and each one's noise."""
+        measured = Measurements(image, None, None)
+        problem, _ = pose(measured, settled_noise(self._noise, measured), None)
+        shape = patch_covariance(problem.correlation, self._patch, self._channels)
+        self._shapes += np.eye(len(self._shapes)) if shape is None else shape
+        self._sigmas.append(problem.sigma)
+        return problem.y, measured.known, problem.sigma / np.sqrt(problem.weights)
+
+    @property
+    def sigma(self) -> float:
+        return float(np.median(self._sigmas))
+
+    @property
+    def covariance(self) -> Array:
+        return self.sigma**2 * self._shapes / len(self._sigmas)

@@ -1,0 +1,90 @@
+"""How far to trust each measurement."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from priorfield.arrays import Array, finite_array, non_negative, real_array
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """Noise of the variance `(sigma^2 + gain max(x - offset, 0)) / weight` at a value `x`.
+
+    >>> print(Noise(sigma=20))
+    20
+    """
+
+    sigma: float | None = None
+    """The standard deviation, in the image's unit. If it is `None`, `solve` estimates it."""
+    weights: Array | None = field(default=None, repr=False)
+    """One for each measurement, or anything that broadcasts to them. A weight of 0 drops one."""
+    spectrum: Array | None = field(default=None, repr=False)
+    """The power at each frequency, (rows, columns) in the order of `numpy.fft.fft2`, on any scale.
+    `None` is white."""
+    gain: float = 0.0
+    """For photon noise, the value that one photon adds."""
+    offset: float = 0.0
+    """For photon noise, the value of darkness."""
+    clipped: tuple[float, float] = (-math.inf, math.inf)
+    """The least and greatest value that the sensor or the file could record."""
+
+    def __post_init__(self) -> None:
+        if self.sigma is not None:
+            object.__setattr__(self, "sigma", non_negative(self.sigma, "noise"))
+        non_negative(self.gain, "gain")
+        finite_array(self.offset, "offset")
+        if not self.clipped[0] < self.clipped[1]:
+            raise ValueError(f"clipped must be (least, greatest), but is {self.clipped}")
+        for name in ("weights", "spectrum"):
+            if getattr(self, name) is not None:
+                values = real_array(getattr(self, name), name)
+                if not (values.min() >= 0 and 0 < values.max() < math.inf):
+                    raise ValueError(
+                        f"the noise's {name} must be finite, not negative and not all 0; "
+                        "pass 0 for a measurement to leave out, or a frequency without noise"
+                    )
+                object.__setattr__(self, name, values)
+
+    @classmethod
+    def estimate(
+        cls, y: ArrayLike, sigma: float | None = None, channel_axis: int | None = None
+    ) -> "Noise":
+        """The spectrum, the level at each pixel and any photon noise of an image or a stack.
+
+        If the standard deviation in a typical flat region is known, give it as `sigma`.
+
+        >>> round(Noise.estimate(np.random.default_rng(0).normal(0, 5, (99, 99))).sigma)
+        5
+        """
+        from priorfield.noise.estimation import estimate_noise
+
+        return estimate_noise(y, sigma, channel_axis)
+
+    def variance(self, x: Array | float) -> Array:
+        """At values `x` with a weight of 1."""
+        return (self.sigma or 0.0) ** 2 + self.gain * np.maximum(np.float64(x) - self.offset, 0)
+
+    def scaled(self, factor: float) -> "Noise":
+        return replace(self, sigma=factor * (self.sigma or 0.0), gain=factor**2 * self.gain)
+
+    def __str__(self) -> str:
+        return self.describe()
+
+    def describe(self, unit: str | None = None) -> str:
+        words = ["unknown" if self.sigma is None else f"{self.sigma:.3g} {unit or ''}".strip()]
+        if self.gain:
+            words[0] += f" at {self.offset:.4g}, rising with a gain of {self.gain:.3g}"
+        if self.weights is not None and self.sigma:
+            sample = self.weights.flat[:: max(self.weights.size // 9973, 1)].astype(np.float64)
+            high, low = np.quantile(sample[sample > 0] if sample.any() else 1, [0.05, 0.95]) ** -0.5
+            words.append(f"uneven from x{low:.2g} to x{high:.2g}")
+        if self.spectrum is not None:
+            words.append("correlated")
+        if np.isfinite(self.clipped).any():
+            words.append(
+                f"clipped at {' and '.join(f'{v:g}' for v in self.clipped if math.isfinite(v))}"
+            )
+        return ", ".join(words)

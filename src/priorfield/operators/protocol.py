@@ -1,0 +1,79 @@
+"""What every operator offers a solver."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from priorfield.arrays import Array, Shape, rms
+
+Linear = Callable[[Array], Array]
+
+
+class Operator(ABC):
+    """A linear map `A` from an image to measurements. Only `forward` and `adjoint` are required."""
+
+    axes: int | None = None
+    """How many of the image's last axes it acts on; `None` for the whole array."""
+    measured: Array | bool = True
+    """False where a measurement is missing, whatever value stands there."""
+
+    @abstractmethod
+    def forward(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def adjoint(self, y: Array) -> Array: ...
+
+    def first_guess(self, y: Array, known: Array) -> Array | None:
+        """A rough image from the `known` measurements, or `None` to leave that to the solver."""
+        return None
+
+    def preconditioner(self, weights: Array, curvature: Array | float) -> Linear | None:
+        """Roughly the inverse of `A' diag(weights) A + diag(curvature)`, or `None`."""
+        return None
+
+    def framed(self, x: Array) -> Array:
+        """The part of the estimated image that the user asked for."""
+        return x
+
+
+class Identity(Operator):
+    def forward(self, x: Array) -> Array:
+        return x
+
+    def adjoint(self, y: Array) -> Array:
+        return y
+
+    def first_guess(self, y: Array, known: Array) -> Array:
+        return y
+
+    def preconditioner(self, weights: Array, curvature: Array | float) -> Linear:
+        diagonal = weights + curvature
+        return lambda v: v / diagonal
+
+
+def adjoint_test(operator: Operator, shape: Shape, tolerance: float = 1e-3) -> float:
+    """Check `<A x, y> = <x, A' y>` for images of `shape`, and return the relative mismatch.
+
+    >>> from priorfield import Subsample
+    >>> adjoint_test(Subsample(2), (8, 8)) < 1e-12
+    True
+    """
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(shape)
+    ax = np.asarray(operator.forward(x.copy()), np.float64)
+    # For an unrelated y both products are near 0 on large images, even with a wrong adjoint.
+    y = ax + rms(ax) * rng.standard_normal(ax.shape)
+    aty = np.asarray(operator.adjoint(y.copy()), np.float64)
+    if aty.shape != x.shape:
+        raise ValueError(f"the adjoint returns the shape {aty.shape}, but the image has {x.shape}")
+    left, right = np.vdot(ax, y), np.vdot(x, aty)
+    if not (math.isfinite(left) and math.isfinite(right) and ax.any()):
+        raise ValueError("the operator returns only zeros, or values that are not finite")
+    mismatch = float(abs(left - right) / np.vdot(ax, ax))
+    if mismatch > tolerance:
+        raise ValueError(
+            f"the adjoint is wrong: <A x, y> is {left:.6g}, but <x, A' y> is {right:.6g}"
+        )
+    return mismatch

@@ -1,0 +1,72 @@
+"""Which solver runs, by what the prior offers."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+import numpy as np
+
+from priorfield.arrays import Array, count, positive
+from priorfield.noise.spectrum import white_equivalent
+from priorfield.operators.protocol import Identity
+from priorfield.priors.gm_mrf import GMMRF
+from priorfield.priors.pairwise import QGGMRF
+from priorfield.priors.protocol import Prior
+from priorfield.solvers.annealing import anneal, anneal_noise
+from priorfield.solvers.majorization import Majorization
+from priorfield.solvers.problem import Callback, Problem
+from priorfield.solvers.result import Estimate
+
+Method = Literal["auto", "map"]
+
+
+def _ignore(_: Array) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Solver:
+    method: Method
+    iterations: int
+    tolerance: float | None
+    """A share of the noise, or of the image's contrast where there is little noise."""
+
+    def __post_init__(self) -> None:
+        if self.method not in get_args(Method):
+            raise ValueError(f"method must be one of {get_args(Method)}, but is {self.method!r}")
+        count(self.iterations, "iterations")
+        if self.tolerance is not None:
+            positive(self.tolerance, "tolerance")
+
+    def __call__(
+        self,
+        problem: Problem,
+        prior: Prior,
+        guess: Array,
+        contrast: float,
+        strength: Array | float = 1.0,
+        callback: Callback = _ignore,
+    ) -> Estimate:
+        """`strength` may differ from pixel to pixel if the measurements are the pixels."""
+        report = callback if self.method == "auto" else _ignore
+        annealed = None
+        if isinstance(prior, GMMRF) and type(problem.operator) is Identity:
+            annealed = anneal_noise(problem, prior, strength, report)
+        # The other solvers know only white noise and one strength.
+        problem = replace(problem, sigma=problem.sigma * white_equivalent(problem.correlation))
+        if isinstance(strength, np.ndarray):
+            problem, strength = replace(problem, weights=problem.weights / strength), 1.0
+        if isinstance(prior, GMMRF):
+            annealed = annealed or anneal(problem, prior, guess, contrast, strength, report)
+            if self.method == "auto":
+                return annealed
+            guess = annealed.x  # the cost has many poor minima near a rough start
+        scale = max(problem.image_noise, contrast / 2)
+        solver = Majorization(problem, prior, strength, self.iterations, callback)
+        if hasattr(prior, "energy"):
+            return solver.minimise(guess, (self.tolerance or 2e-3) * scale)
+        if contrast:
+            # An implicit prior takes short steps, so a quick pairwise estimate saves it many.
+            pairwise = QGGMRF().calibrated(contrast, problem.pixel_noise)
+            rough = Majorization(problem, pairwise, strength, self.iterations, _ignore)
+            guess = rough.minimise(guess, 0.03 * scale).x.astype(guess.dtype)
+        return solver.settle(guess, (self.tolerance or 0.01) * scale)

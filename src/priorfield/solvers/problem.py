@@ -1,0 +1,123 @@
+"""The measurements' side of an inverse problem, which every solver shares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from priorfield.arrays import Array, rms
+from priorfield.operators.protocol import Identity, Linear, Operator
+from priorfield.solvers.conjugate_gradients import conjugate_gradients
+
+Callback = Callable[[Array], None]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The misfit `sum weights (A x - y)^2 / (2 sigma^2)`, for `x` within `bounds`."""
+
+    y: Array
+    operator: Operator
+    weights: Array
+    sigma: float
+    bounds: tuple[float, float] | None
+    correlation: Array | None = None
+    """The noise's autocorrelation, if it is not white. Only a mixture's filter uses it."""
+    real: Array | bool = True
+    """Which of the image's pixels are not mere filling."""
+    gain: float = 1.0
+    """About the operator's largest singular value, the weights included."""
+    diagonal: float = 1.0
+    """The mean of the diagonal of `A' diag(weights) A`."""
+
+    def with_gain(self) -> "Problem":
+        """With `gain` and `diagonal` measured."""
+        if isinstance(self.operator, Identity):
+            return replace(self, diagonal=float(self.weights.mean()))
+        flat = np.ones_like(self.operator.adjoint(self.y))
+        probe = np.random.default_rng(0).choice(np.array([-1, 1], flat.dtype), flat.shape)
+        diagonal = float(np.mean(probe * self.normal(probe), dtype=np.float64))
+        direction = flat + probe / 4  # most operators pass a flat image best
+        for _ in range(3):
+            direction = self.normal(direction / rms(direction))
+        return replace(self, gain=rms(direction) ** 0.5, diagonal=diagonal)
+
+    @property
+    def image_noise(self) -> float:
+        """The noise in the best measured parts of the image."""
+        return self.sigma / self.gain
+
+    @property
+    def pixel_noise(self) -> float:
+        """The noise of one pixel, were all the others known."""
+        return self.sigma / self.diagonal**0.5
+
+    def misfit(self, x: Array) -> float:
+        residual = (self.operator.forward(x) - self.y) / self.sigma
+        return float(np.sum(self.weights * residual**2, dtype=np.float64)) / 2
+
+    def normal(self, v: Array) -> Array:
+        return self.operator.adjoint(self.weights * self.operator.forward(v))
+
+    def clip(self, x: Array) -> Array:
+        return x if self.bounds is None else np.clip(x, *self.bounds)
+
+    def descend(
+        self,
+        x: Array,
+        gradient: Array | float,
+        hessian: Linear,
+        curvature: Array | float,
+        steps: int,
+        reduction: float,
+    ) -> Array:
+        """From `x`, lower `sigma^2` times the misfit plus a quadratic, within the bounds.
+
+        The quadratic has `gradient` at `x`, and `curvature` is its `hessian`'s diagonal.
+        """
+        weights = self.weights.astype(x.dtype, copy=False)
+        downhill = self.operator.adjoint(weights * (self.y - self.operator.forward(x))) - gradient
+        precondition = self.operator.preconditioner(weights, curvature)
+        if precondition is None:
+            precondition, steps = partial(np.multiply, 1 / (self.diagonal + curvature)), 4 * steps
+
+        def multiply(v: Array) -> Array:
+            return self.normal(v) + hessian(v)
+
+        if self.bounds is None:
+            return x + conjugate_gradients(multiply, downhill, precondition, steps, reduction)
+
+        # Projected Newton: pixels that press against a bound stay there for this step.
+        low, high = self.bounds
+        free = ~((x <= low) & (downhill < 0) | (x >= high) & (downhill > 0))
+        step = conjugate_gradients(
+            lambda v: free * multiply(v),
+            free * downhill,
+            lambda v: free * precondition(v),
+            steps,
+            reduction,
+        )
+        for _ in range(20):
+            moved = self.clip(x + step)
+            if np.vdot(moved - x, multiply(moved - x) / 2 - downhill) <= 0:
+                return moved
+            step /= 2
+        return x
+
+    def pulled_towards(self, target: Array, pull: float, x: Array, steps: int) -> Array:
+        """From `x`, lower `sigma^2` times the misfit plus `pull |x - target|^2 / 2`."""
+        if isinstance(self.operator, Identity):
+            return self.clip((self.weights * self.y + pull * target) / (self.weights + pull))
+        return self.descend(x, pull * (x - target), lambda v: pull * v, pull, steps, 0.05)
+
+    def first_guess(self) -> Array:
+        guess = self.operator.first_guess(self.y, self.weights > 0)
+        if guess is None:
+            # The best flat image, then a few steps of least squares.
+            flat = np.ones_like(self.operator.adjoint(self.y))
+            seen = self.operator.forward(flat) / self.gain
+            energy = np.vdot(seen, self.weights * seen) + 1e-6 * flat.size
+            flat *= np.vdot(seen, self.weights * self.y) / (self.gain * energy)
+            guess = self.pulled_towards(flat, 0.02 * self.gain**2, self.clip(flat), 10)
+        return self.clip(guess)
