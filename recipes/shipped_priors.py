@@ -58,11 +58,15 @@ def ct_slices(data: Path) -> Iterator[pf.Image]:
         yield pf.Image(np.maximum(sharp, -1024), unit="HU", valid=valid)
 
 
+def halved(plane: np.ndarray) -> np.ndarray:
+    size = plane.shape[1] // 2, plane.shape[0] // 2
+    return np.asarray(PIL.Image.fromarray(plane).resize(size, PIL.Image.Resampling.BICUBIC))
+
+
 def grey_and_half(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """A photo at full size, and at half size, which is sharper."""
-    grey = PIL.Image.fromarray(pf.read(path).data @ np.float32([0.299, 0.587, 0.114]))
-    half = grey.resize((grey.width // 2, grey.height // 2), PIL.Image.Resampling.BICUBIC)
-    return np.asarray(grey), np.asarray(half)
+    grey = pf.read(path).data @ np.float32([0.299, 0.587, 0.114])
+    return grey, halved(grey)
 
 
 def grey_photos(data: Path) -> list[np.ndarray]:
@@ -86,36 +90,74 @@ def ct(data: Path) -> pf.Prior:
     return prior
 
 
-def photo(data: Path) -> pf.Prior:
+def photo_prior(photos: list[np.ndarray], side: int, classes: int, samples: int) -> pf.GMMRF:
+    """From photos with a last axis for their channels."""
     rng = np.random.default_rng(0)
-    patch = (9, 9)
-    images = ((photo, np.ones(photo.shape, bool), 0.0) for photo in grey_photos(data))
+    patch, channels = (side, side), photos[0].shape[-1]
+    images = ((photo, np.ones(photo.shape, bool), 0.0) for photo in photos)
 
     def favour_detail(patches: np.ndarray) -> np.ndarray:
-        return np.clip(patches.std(axis=1) / 15, 0.15, 1)
+        detail = patches.reshape(len(patches), -1, channels).mean(axis=2).std(axis=1)
+        return np.clip(detail / 15, 0.15, 1)
 
-    patches, _ = sample_patches(images, patch, 2_000_000, rng, favour_detail)
+    patches, _ = sample_patches(images, (*patch, channels), samples, rng, favour_detail)
     flip_and_turn(patches, patch, rng)
-    # A photo's brightness says nothing of its content, and its negative is as likely.
-    patches -= patches.mean(axis=1, keepdims=True)
+    # A photo's brightness and hue say nothing of its content, and its negative is as likely.
+    pixels = patches.reshape(len(patches), -1, channels)
+    pixels -= pixels.mean(axis=1, keepdims=True)
     patches[::2] *= -1
     with using_threads():
-        mixture = fit_mixture(patches, 256, floor=0.1, epochs=12, rng=rng)
-    arrays = mixture.weights, mixture.means + 100, mixture.covariances + 100**2
+        mixture = fit_mixture(patches, classes, floor=0.1, epochs=12, rng=rng)
+    any_level = np.kron(np.full((side**2, side**2), 100**2), np.eye(channels))
+    arrays = mixture.weights, mixture.means + 100, mixture.covariances + any_level
     prior = compact(pf.GMMRF(*arrays, patch, schedule=PHOTO_SCHEDULE))
     prior.span, prior.credits = 200.0, PHOTO_CREDITS
     return prior
 
 
+def photo(data: Path) -> pf.Prior:
+    return photo_prior([one[..., None] for one in grey_photos(data)], 9, 256, 2_000_000)
+
+
+def photo_rgb(data: Path) -> pf.Prior:
+    """Without the first six Kodak photos, which a benchmark scores."""
+    paths = [
+        path for path in sorted((data / "photos/free").iterdir()) if not path.match("kodim0[1-6]*")
+    ]
+    wholes = [pf.read(path).data for path in paths]
+    halves = [np.dstack([halved(whole[..., c]) for c in range(3)]) for whole in wholes]
+    return photo_prior(wholes + halves, 7, 112, 600_000)
+
+
+def ct_3d(data: Path) -> pf.Prior:
+    """Mostly thin slices, without the part of rider-chest that a benchmark scores."""
+    chest = pf.read(data / "ct/series/rider-chest")
+    slices = chest.data[-36:]  # positions run against the file names
+    scans = [pf.Image(slices[::n], (0.8 * n, *chest.spacing[1:]), "HU") for n in (1, 1, 1, 2)]
+    for name in ("kits-abdomen", "kits-pelvis", "hcc-liver"):
+        scan = pf.read(data / "ct/series" / name)
+        scans.append(pf.Image(scan.data[8:24], scan.spacing, "HU"))
+    settings = {"patch": (5, 5, 5), "components": 96, "samples": 500_000, "floor": 0.5}
+    prior = compact(pf.train(scans, epochs=10, augment=True, **settings))
+    prior.credits = CT_CREDITS
+    return prior
+
+
 def photo_implicit(data: Path) -> pf.Prior:
     halves = grey_photos(data)[1::2]
-    settings = {"patch": 3, "components": 192, "epochs": 8, "samples": 2_000_000}
+    settings = {"patch": 3, "components": 96, "epochs": 8, "samples": 2_000_000}
     prior = pf.train(halves + [-photo for photo in halves], "implicit", augment=True, **settings)
     prior.span, prior.credits = 220.0, PHOTO_CREDITS
     return prior
 
 
-RECIPES = {"ct": ct, "photo": photo, "photo-implicit": photo_implicit}
+RECIPES = {
+    "ct": ct,
+    "ct-3d": ct_3d,
+    "photo": photo,
+    "photo-implicit": photo_implicit,
+    "photo-rgb": photo_rgb,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

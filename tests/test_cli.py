@@ -37,12 +37,23 @@ def test_train_inspect_and_denoise(run, head_file, head):
     assert rmse(pf.read("out.tif"), head) < 20
 
 
-def test_nothing_is_overwritten_unasked(run, photo):
+def test_nothing_is_overwritten_unasked_and_the_input_never(run, photo):
     np.save("in.npy", noisy(photo, 20))
-    assert "--overwrite" in run("denoise", "in.npy", "in.npy", fails=True)
-    assert rmse(np.load("in.npy"), noisy(photo, 20)) == 0
-    run("denoise", "in.npy", "in.npy", "--overwrite")
-    assert rmse(np.load("in.npy"), photo) < 10
+    np.save("out.npy", 0 * photo)
+    assert "--overwrite" in run("denoise", "in.npy", "out.npy", fails=True)
+    assert not np.load("out.npy").any()
+    run("denoise", "in.npy", "out.npy", "--overwrite")
+    assert rmse(np.load("out.npy"), photo) < 10
+    assert "the input" in run("denoise", "in.npy", "./in.npy", "--overwrite", fails=True)
+
+
+def test_many_inputs_carry_on_past_a_bad_one(run, photo, tmp_path):
+    pf.write("a.tif", noisy(photo, 20))
+    (tmp_path / "b.png").write_text("not a picture")
+    pf.write("c.npy", noisy(photo, 20))
+    message = run("denoise", "a.tif", "b.png", "c.npy", "out", fails=True)
+    assert "1 of 3 inputs failed:\n  b.png: cannot read" in message
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["a.tif", "c.npy"]
 
 
 def test_a_level_on_the_command_line_still_has_its_spectrum_estimated(run, head_file):

@@ -9,7 +9,7 @@ from scipy import ndimage
 from skimage.data import camera, gravel
 
 import priorfield as pf
-from priorfield.noise.spectrum import autocorrelation, patch_covariance
+from priorfield.noise.spectrum import Correlation, autocorrelation
 from priorfield.noise.stabilise import Stabiliser
 
 
@@ -36,7 +36,7 @@ def test_the_patch_covariance_is_that_of_the_noise():
         1 + np.fft.fftfreq(600)[:, None] * np.fft.fftfreq(500) * 4
     )
     patches = np.lib.stride_tricks.sliding_window_view(coloured(spectrum), (3, 4)).reshape(-1, 12)
-    expected = patch_covariance(autocorrelation(spectrum, spectrum.shape), (3, 4))
+    expected = Correlation((autocorrelation(spectrum, spectrum.shape),)).covariance((3, 4))
     assert_allclose(expected, np.cov(patches.T), atol=0.025)
 
 
@@ -47,7 +47,7 @@ def test_one_pass_is_the_posterior_mean_under_correlated_noise(rng):
         ct_spectrum((20, 24)),
     )
     prior.schedule = pf.Schedule((pf.Pass(taper=1e6, vote=0),), stride=1)
-    covariance = 0.8**2 * patch_covariance(autocorrelation(spectrum, y.shape), (3, 3))
+    covariance = 0.8**2 * Correlation((autocorrelation(spectrum, y.shape),)).covariance((3, 3))
     actual = pf.denoise(y, prior=prior, noise=pf.Noise(0.8, spectrum=7 * spectrum))
     assert_allclose(actual, reference.posterior_mean(prior, y, covariance), atol=0.02)
 
@@ -99,9 +99,10 @@ def test_texture_is_not_taken_for_noise(picture):
 
 def test_each_slice_and_channel_has_its_own_level(photo):
     y = np.dstack([noisy(photo, 10), noisy(photo, 20, seed=1)])
-    found = pf.Noise.estimate(y, channel_axis=-1)
+    assert_allclose(pf.Noise.estimate(y, channel_axis=-1).sigma, [10, 20], rtol=0.1)
+    found = pf.Noise.estimate(np.moveaxis(y, -1, 0))
     assert_allclose(
-        np.median(found.sigma / np.sqrt(found.weights), axis=(0, 1)), [10, 20], rtol=0.1
+        np.median(found.sigma / np.sqrt(found.weights), axis=(1, 2)), [10, 20], rtol=0.1
     )
 
 

@@ -67,7 +67,7 @@ def test_pickles_are_never_opened(saved):
 
 
 def test_an_unknown_name_lists_the_shipped_priors():
-    with pytest.raises(FileNotFoundError, match="ct, photo, photo-implicit"):
+    with pytest.raises(FileNotFoundError, match="ct, ct-3d, photo"):
         pf.load_prior("mri")
 
 

@@ -24,8 +24,10 @@ from .priors.protocol import Quadratic as Quadratic
 from .priors.schedule import Pass as Pass
 from .priors.schedule import Schedule as Schedule
 from .report.figures import plot_images as plot_images
+from .report.page import write_report as write_report
 from .report.priors import plot_classes as plot_classes
 from .report.priors import plot_convergence as plot_convergence
 from .report.priors import plot_errors as plot_errors
+from .report.priors import plot_scatter as plot_scatter
 from .report.priors import plot_weights as plot_weights
 from .solvers.result import Result as Result

@@ -1,41 +1,50 @@
-"""Files that appear whole or not at all."""
+"""Files and folders that appear whole or not at all."""
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 PathLike = str | os.PathLike[str]
 
 
-def check_writable(path: PathLike, overwrite: bool) -> None:
+def check_writable(path: PathLike, overwrite: bool, folder: bool = False) -> None:
     """Refuse a bad destination. Call it before long work, too."""
     path = Path(path)
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder; give the name of a file")
-    if path.exists() and not overwrite:
+    if path.exists() and path.is_dir() != folder:
+        found, needed = ("file", "folder") if folder else ("folder", "file")
+        raise FileExistsError(f"{path} is a {found}; give the name of a {needed}")
+    taken = any(path.iterdir()) if path.is_dir() else path.exists()
+    if taken and not overwrite:
         raise FileExistsError(f"{path} exists; pass overwrite=True (--overwrite) to replace it")
-    if not path.parent.is_dir():
+    if not path.absolute().parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
 
 
 @contextmanager
-def whole_file(path: PathLike, overwrite: bool) -> Iterator[BinaryIO]:
-    """A binary file that takes the name `path` only if the block succeeds."""
-    check_writable(path, overwrite)
-    partial = Path(path).with_name(f".priorfield-{secrets.token_hex(8)}.partial")
+def whole_output(path: PathLike, overwrite: bool, folder: bool = False) -> Iterator[Path]:
+    """A hidden path with the same name, which replaces `path` only if the block succeeds."""
+    check_writable(path, overwrite, folder)
+    target = Path(path).resolve()
+    hidden = target.with_name(f".priorfield-{secrets.token_hex(8)}.partial")
+    draft, old = hidden / Path(path).absolute().name, hidden / ".old"
     try:
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        check_writable(path, overwrite)
-        partial.replace(path)
+        (draft if folder else hidden).mkdir(parents=True)
+        yield draft
+        for file in draft.iterdir() if folder else [draft]:
+            with file.open("rb+") as written:
+                os.fsync(written.fileno())
+        check_writable(path, overwrite, folder)
+        if target.is_dir():
+            target.rename(old)
+        draft.replace(target)
     except OSError as error:
         if error.errno is None:
             raise
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+        raise OSError(error.errno, os.strerror(error.errno), os.fspath(path)) from error
     finally:
-        partial.unlink(missing_ok=True)
+        if old.exists() and not target.exists():
+            old.rename(target)
+        shutil.rmtree(hidden, ignore_errors=True)

@@ -1,5 +1,6 @@
 """Pixel values, with what is known about them."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -24,11 +25,14 @@ class Image:
     data: Array = field(repr=False)
     """float32, in physical units."""
     spacing: tuple[float, ...] | None
-    """The pixel size in mm, one number for each axis but the channels'."""
+    """The pixel size in mm, one number for each axis but the channels'. It is NaN along time, and
+    wherever it is not known."""
     unit: str | None
     valid: Array = field(repr=False)
     """False at padding, NaN and infinity. Such pixels are neither learned from nor changed."""
     channel_axis: int | None
+    affine: Array | None = field(repr=False)
+    """From (column, row, slice, 1) to mm towards the patient's right, front and head."""
     source: Any = field(repr=False)
     """What the reader kept of the file, so that `write` can return the same kind of file."""
     processing: str
@@ -41,6 +45,7 @@ class Image:
         unit: str | None = None,
         valid: ArrayLike | None = None,
         channel_axis: int | None = None,
+        affine: Array | None = None,
         source: Any = None,
         processing: str = "",
     ) -> None:
@@ -71,7 +76,7 @@ class Image:
         if isinstance(data, np.ma.MaskedArray):
             self.valid &= ~np.ma.getmaskarray(data)
         self.unit, self.channel_axis = unit, channel_axis
-        self.source, self.processing = source, processing
+        self.affine, self.source, self.processing = affine, source, processing
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.data, dtype, copy=copy)
@@ -79,6 +84,26 @@ class Image:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.data.shape
+
+    @property
+    def slice_spacing(self) -> float | None:
+        """In mm, if the axis before the rows is known to run through space."""
+        known = self.spacing is not None and len(self.spacing) > 2
+        return (
+            self.spacing[-3] if known and self.spacing and math.isfinite(self.spacing[-3]) else None
+        )
+
+    def axis_names(self) -> str:
+        """X, Y, Z, C for channels, T for the axis before a known Z, and Q for any other."""
+        count = self.data.ndim - (self.channel_axis is not None)
+        names = list(("TZYX" if self.slice_spacing else "YX")[-count:].rjust(count, "Q"))
+        if self.channel_axis is not None:
+            names.insert(self.channel_axis, "C")
+        return "".join(names)
+
+    def channel(self, index: int) -> "Image":
+        data, valid = self.to_planes(self.data)[index], self.to_planes(self.valid)[index]
+        return Image(data, self.spacing, self.unit, valid)
 
     def to_planes(self, array: Array) -> Array:
         """A view of an array that is laid out as the image is, with any channels first."""
@@ -98,7 +123,7 @@ def _checked_spacing(spacing: ArrayLike, axes: int) -> tuple[float, ...]:
     sizes = np.full(axes, spacing) if np.ndim(spacing) == 0 else np.ravel(spacing)
     if len(sizes) != axes:
         raise ValueError(f"spacing needs one number for each of {axes} axes, but has {len(sizes)}")
-    return tuple(positive(size, "spacing") for size in sizes)
+    return tuple(math.nan if math.isnan(size) else positive(size, "spacing") for size in sizes)
 
 
 def find_padding(data: Array) -> Array:

@@ -1,19 +1,18 @@
 """Which prior serves an image, and at what scale."""
 
-from typing import TypeVar
-
 import numpy as np
 
+from priorfield.api.measurements import Measurements
+from priorfield.api.scaling import scaled_to
 from priorfield.arrays import Array
 from priorfield.atomic import PathLike
-from priorfield.patches import spread_patches
+from priorfield.patches import patches_at, spread, spread_patches
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.loading import load_prior
 from priorfield.priors.protocol import Prior
 
-AnyPrior = TypeVar("AnyPrior", bound=Prior)
-
 _FAT = -40.0  # HU; a CT image has fat or air, while most other images have no negative values
+_CLOSE_SLICES = 1.3  # mm; farther apart, slices say too little about each other
 _COMPARED = 5  # the side of the patches on which priors are compared
 
 
@@ -34,7 +33,43 @@ def given_prior(prior: Prior | PathLike, unit: str | None, has_channels: bool) -
     return prior
 
 
-def default_prior(values: Array, valid: Array, unit: str | None, sigma: float) -> Prior:
+def default_prior(measured: Measurements, values: Array, valid: Array, sigma: float) -> Prior:
+    """From a first guess `values`, with any channels first."""
+    prior = _grey_prior(values, valid, measured.unit, sigma)
+    spacing = measured.image.slice_spacing if measured.is_direct else None
+    if prior.name == "ct" and spacing is not None and spacing <= _CLOSE_SLICES:
+        volume = load_prior("ct-3d")
+        return volume if values.shape[-3] >= volume.patch[0] else prior
+    if (
+        prior.name == "photo"
+        and measured.channels == 3
+        and _is_colour(values, np.minimum.reduce(valid))
+    ):
+        return load_prior("photo-rgb")
+    return prior
+
+
+def detail_covariance(channels: Array, valid: Array) -> Array:
+    """Between channels, of the step from one corner of a 4x4 block to the other."""
+    window = (min(4, channels.shape[-2]), min(4, channels.shape[-1]))
+    chosen = spread(valid, window, 20_000)
+    steps = []
+    for channel in channels:
+        patches = patches_at(channel, window, chosen).astype(np.float64)
+        halves = np.sign(np.indices(window).sum(axis=0) - (sum(window) - 2) / 2).ravel()
+        steps.append(patches @ halves)
+    return np.array(steps) @ np.transpose(steps) / max(len(chosen), 1)
+
+
+def _is_colour(channels: Array, valid: Array) -> bool:
+    """Red, green and blue have nearly the same detail, which dyes and energy bins need not."""
+    covariance = detail_covariance(channels, valid)
+    spreads = np.sqrt(np.diag(covariance))
+    alike = (covariance > 0.5 * np.outer(spreads, spreads)).all()
+    return bool(alike and spreads.max() < 2 * spreads.min())
+
+
+def _grey_prior(values: Array, valid: Array, unit: str | None, sigma: float) -> Prior:
     """`ct` for CT in HU, whether or not the unit is named, and `photo` for anything else."""
     if unit:
         return load_prior("ct" if unit.casefold() == "hu" else "photo")
@@ -53,35 +88,3 @@ def _likelihood(prior: Prior, patches: Array, sigma: float) -> float:
     mixture = prior.marginal(corner.ravel()).widened(sigma**2 * np.eye(corner.size))
     # The median, because a few patches of metal or text should not decide.
     return float(np.median(mixture.classifier(np.float64)(patches.astype(np.float64), 1.0)[1]))
-
-
-def scaled_to(prior: AnyPrior, values: Array, valid: Array) -> AnyPrior:
-    """A prior in arbitrary units, stretched so that its black and white are the image's."""
-    if prior.span is None:
-        return prior
-    # Medians of blocks, so that neither noise nor a hot pixel counts as contrast.
-    block = (min(4, values.shape[-2]), min(4, values.shape[-1]))
-    levels = np.sort(spread_patches(values, valid, block, 8000))[:, block[0] * block[1] // 2]
-    if len(levels) == 0 or np.ptp(levels) == 0:
-        levels = values[valid]
-    darkest, low, high, brightest = np.quantile(levels.astype(np.float64), [0, 0.005, 0.995, 1])
-    if high > low:  # a small wild spot must not set the scale
-        darkest = max(darkest, low - 4 * (high - low))
-        brightest = min(brightest, high + 4 * (high - low))
-    return prior.rescaled((brightest - darkest) / prior.span or 1.0, darkest)
-
-
-def measure_contrast(values: Array, valid: Array) -> float:
-    """The typical step between adjacent 4x4 blocks, which noise and blur barely change."""
-    side = min(4, values.shape[-2], max(values.shape[-1] // 2, 1))
-    contrasts = []
-    for window in ((side, 2 * side), (2 * side, side)):
-        if all(np.less_equal(window, values.shape[-2:])):
-            patches = spread_patches(values, valid, window, 2000).reshape(-1, *window)
-            halves = np.split(patches.astype(np.float64), 2, axis=1 + (window[1] > window[0]))
-            contrasts.extend(np.abs((halves[0] - halves[1]).mean(axis=(1, 2))))
-    # The mean of all but the largest, so that a small wild spot does not count.
-    typical = np.sort(contrasts)[: len(contrasts) - len(contrasts) // 100].sum() / max(
-        len(contrasts), 1
-    )
-    return float(typical) or float(values[valid].std(dtype=np.float64))

@@ -1,5 +1,6 @@
 """Users' measurements as a solver needs them, and its estimate as users need it."""
 
+import copy
 from dataclasses import replace
 from typing import Any
 
@@ -65,6 +66,21 @@ class Measurements:
             )
         adjoint_test(self.operator, self.shape)
         return expected
+
+    @property
+    def channels(self) -> int:
+        return 0 if self.image.channel_axis is None else len(self.values)
+
+    def channel(self, index: int) -> "Measurements":
+        """One channel's values, for whatever concerns its noise."""
+        one = copy.copy(self)
+        one.image, one.values, one.known = (
+            self.image.channel(index),
+            self.values[index],
+            self.known[index],
+        )
+        one._given_shape = one.values.shape
+        return one
 
     def arranged(self, array: Array, name: str) -> Array:
         """An array that broadcasts to the user's measurements, laid out as `values` is."""

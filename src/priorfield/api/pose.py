@@ -1,6 +1,7 @@
 """From measurements and what the user says of their noise, to the problem that a solver takes."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,13 +9,27 @@ import numpy as np
 from priorfield.api.measurements import Measurements
 from priorfield.arrays import Array
 from priorfield.fill import fill_gaps, local_mean
+from priorfield.noise.channels import ChannelNoise
 from priorfield.noise.level import white_level
 from priorfield.noise.model import Noise
-from priorfield.noise.spectrum import autocorrelation
+from priorfield.noise.spectrum import Correlation, autocorrelation
 from priorfield.noise.stabilise import Stabiliser
 from priorfield.solvers.problem import Problem
 
+Limits = tuple[float, float] | None
+GivenNoise = Noise | float | Sequence[Noise | float] | None
+
 _WIDEST_RATIO = 1e8  # of a weight to the median; beyond it nothing changes but the rounding
+
+
+def as_noise(noise: GivenNoise) -> Noise | ChannelNoise:
+    if noise is None or isinstance(noise, Noise):
+        return noise or Noise()
+    if isinstance(noise, Iterable) and np.ndim(noise) == 1:  # type: ignore[arg-type]
+        return ChannelNoise(one if isinstance(one, Noise) else Noise(one) for one in noise)
+    if isinstance(noise, str) or np.ndim(noise):  # type: ignore[arg-type]
+        raise ValueError("noise must be a number, a Noise, or one of those for each channel")
+    return Noise(noise)  # type: ignore[arg-type]
 
 
 def is_rough(weights: Array | None) -> bool:
@@ -28,8 +43,22 @@ def is_rough(weights: Array | None) -> bool:
     return any(jump.max() > np.log(1e3) or np.mean(jump > np.log(4)) > 0.1 for jump in jumps)
 
 
-def settled_noise(noise: Noise, measured: Measurements) -> Noise:
+def settled_noise(noise: Noise | ChannelNoise, measured: Measurements) -> Noise | ChannelNoise:
     """`noise`, with whatever was left open estimated."""
+    channels = measured.channels
+    if isinstance(noise, Noise):
+        if not channels or noise.sigma is not None or noise.weights is not None:
+            return _settled(noise, measured)
+        noise = ChannelNoise([noise] * channels)
+    if len(noise) != channels:
+        raise ValueError(
+            f"noise has {len(noise)} values, one for each channel, but the image has {channels} "
+            "channels; name their axis with channel_axis= (--channel-axis)"
+        )
+    return ChannelNoise(_settled(one, measured.channel(n)) for n, one in enumerate(noise))
+
+
+def _settled(noise: Noise, measured: Measurements) -> Noise:
     if noise.sigma is not None:
         return noise
     if noise.gain:
@@ -43,12 +72,39 @@ def settled_noise(noise: Noise, measured: Measurements) -> Noise:
 
 
 def pose(
-    measured: Measurements, noise: Noise, bounds: tuple[float, float] | None
+    measured: Measurements, noise: Noise | ChannelNoise, bounds: Limits
 ) -> tuple[Problem, Callable[[Array], Array]]:
     """The problem, and the function that takes its solution back to the measurements' values."""
+    if isinstance(noise, Noise):
+        problem, unstabilise = _pose_one(measured, noise, bounds)
+        return problem.with_gain(), unstabilise
+    posed = (_pose_one(measured.channel(n), one, bounds) for n, one in enumerate(noise))
+    problems, inverses = zip(*posed, strict=True)
+    sigma = max(one.sigma for one in problems)
+    shares = [max(one.sigma / sigma, 1e-3) if sigma else 1.0 for one in problems]
+    if bounds is not None:
+        bounds = min(one.bounds[0] for one in problems), max(one.bounds[1] for one in problems)
+    whole = Problem(
+        np.array([one.y for one in problems]),
+        measured.operator,
+        np.array([one.weights / share**2 for one, share in zip(problems, shares, strict=True)]),
+        sigma,
+        bounds,
+        replace(
+            problems[0].correlation, planes=tuple(one.correlation.planes[0] for one in problems)
+        ),
+        measured.known if measured.is_direct else True,
+    )
+    return whole.with_gain(), lambda x: np.array(list(map(operator.call, inverses, x)))
+
+
+def _pose_one(
+    measured: Measurements, noise: Noise, bounds: Limits
+) -> tuple[Problem, Callable[[Array], Array]]:
     y, known = measured.values, measured.known
     weights, scale = _relative_weights(noise, measured)
-    correlation = None if noise.spectrum is None else autocorrelation(noise.spectrum, y.shape)
+    plane = None if noise.spectrum is None else autocorrelation(noise.spectrum, y.shape)
+    correlation = Correlation((plane,), tuple(noise.slice_correlation))
     sigma = noise.sigma or 0.0
     unstabilise: Callable[[Array], Array] = np.asarray
     follows_signal = known.any() and (noise.gain or (sigma and np.isfinite(noise.clipped).any()))
@@ -75,7 +131,7 @@ def pose(
         correlation,
         known if measured.is_direct else True,
     )
-    return problem.with_gain(), unstabilise
+    return problem, unstabilise
 
 
 def _relative_weights(noise: Noise, measured: Measurements) -> tuple[Array, float]:

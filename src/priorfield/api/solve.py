@@ -9,9 +9,11 @@ from typing import Any, TypedDict, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorfield.api.choose_prior import default_prior, given_prior, measure_contrast, scaled_to
+from priorfield.api.channels import denoise_components
+from priorfield.api.choose_prior import default_prior, given_prior
 from priorfield.api.measurements import Measurements
-from priorfield.api.pose import is_rough, pose, settled_noise
+from priorfield.api.pose import GivenNoise, as_noise, is_rough, pose, settled_noise
+from priorfield.api.scaling import measure_contrast, scaled_to
 from priorfield.api.strength import Strength, pixel_strengths
 from priorfield.arrays import Array, one_for_each
 from priorfield.atomic import PathLike
@@ -33,7 +35,7 @@ class Options(TypedDict, total=False):
     """The keywords of `solve`."""
 
     prior: Prior | PathLike | None
-    noise: Noise | float | None
+    noise: GivenNoise
     strength: Strength
     keep: float
     method: Method
@@ -50,7 +52,7 @@ def solve(
     operator: Any = None,
     *,
     prior: Prior | PathLike | None = None,
-    noise: Noise | float | None = None,
+    noise: GivenNoise = None,
     strength: Strength = 1.0,
     keep: float = 0.0,
     method: Method = "auto",
@@ -67,8 +69,8 @@ def solve(
         y: An array or an `Image`. It is never modified, and its units are kept.
         operator: `A`: an operator, or anything that `as_operator` takes. `None` denoises.
         prior: A prior, a shipped prior's name or a prior file. `None` picks a shipped one.
-        noise: The standard deviation of white noise, or a `Noise`. `None` estimates it, and 0 says
-            that the measurements are exact.
+        noise: The standard deviation of white noise, a `Noise`, or one for each channel. `None`
+            estimates it, and 0 says that the measurements are exact.
         strength: The prior's weight; larger is smoother. For denoising it may be a mapping from
             ranges of values or tissues, such as `{(-200, 200): 1.5, "bone": 0.5}`, and 1 elsewhere.
         keep: For denoising, the share of the original noise to leave in.
@@ -89,20 +91,20 @@ def solve(
     limits = _checked_bounds(bounds)
     if not 0 <= keep <= 1 or (keep and operator is not None):
         raise ValueError(f"keep is a share from 0 to 1, for denoising only, but is {keep}")
-    noise = noise if isinstance(noise, Noise) else Noise(noise)
+    model = as_noise(noise)
     verb = "Denoised" if operator is None else "Restored"
-    if operator is None and noise.weights is not None and is_rough(noise.weights):
-        operator = Mask(one_for_each(noise.weights, np.shape(y), "the noise's weights") > 0)
+    weights = model.weights if isinstance(model, Noise) else None
+    if operator is None and weights is not None and is_rough(weights):
+        operator = Mask(one_for_each(weights, np.shape(y), "the noise's weights") > 0)
     with using_threads(threads):
         measured = Measurements(y, operator, channel_axis)
-        has_channels = measured.image.channel_axis is not None
-        chosen = None if prior is None else given_prior(prior, measured.unit, has_channels)
+        chosen = None if prior is None else given_prior(prior, measured.unit, measured.channels > 0)
         strengths = pixel_strengths(strength, measured)
-        noise = settled_noise(noise, measured)
-        problem, unstabilise = pose(measured, noise, limits)
+        model = settled_noise(model, measured)
+        problem, unstabilise = pose(measured, model, limits)
         guess = problem.first_guess()
         real = np.broadcast_to(problem.real, guess.shape)
-        chosen = chosen or default_prior(guess, real, measured.unit, problem.image_noise)
+        chosen = chosen or default_prior(measured, guess, real, problem.image_noise)
         full_window(chosen.patch, guess.shape)
 
         def finished(x: Array) -> Array:
@@ -119,6 +121,9 @@ def solve(
         if untouched or not real.any() or np.ptp(guess[real]) == 0:
             estimate = Estimate(guess, [] if method == "map" else None)
             restored = measured.array(measured.values if measured.is_direct else guess, limits)
+        elif prior is None and measured.is_direct and measured.channels > chosen.channels:
+            estimate = denoise_components(problem, chosen, solver, strengths, report)
+            restored = finished(estimate.x)
         else:
             contrast = measure_contrast(guess, real)
             chosen = scaled_to(chosen, guess, real).calibrated(contrast, problem.pixel_noise)
@@ -128,11 +133,11 @@ def solve(
             )
             restored = finished(estimate.x)
     processing = (
-        f"{verb} by priorfield: prior {chosen.name or chosen}; noise {noise}; "
+        f"{verb} by priorfield: prior {chosen.name or chosen}; noise {model}; "
         f"strength {strength}" + (f"; keep {keep}" if keep else "")
     )
     picture = measured.picture(restored, processing)
-    return Result(picture, estimate.costs, estimate.converged, noise, strength, chosen)
+    return Result(picture, estimate.costs, estimate.converged, model, strength, chosen)
 
 
 def _checked_bounds(bounds: Bounds | None) -> tuple[float, float] | None:

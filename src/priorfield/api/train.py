@@ -5,7 +5,8 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from priorfield.api.choose_prior import given_prior, scaled_to
+from priorfield.api.choose_prior import given_prior
+from priorfield.api.scaling import scaled_to
 from priorfield.api.training_images import Source, TrainingImages
 from priorfield.api.training_noise import EvenNoise, TrainingNoise
 from priorfield.arrays import Array, Shape, count, format_shape, positive
@@ -79,7 +80,7 @@ def train(
     joint = kind == "gm-mrf" and (first is None or first.channels > 1)
     source = TrainingImages(images, patch, channel_axis, joint)
     with using_threads(threads):
-        even = None if noise in (None, 0) else EvenNoise(noise, patch, source.channels)
+        even = None if noise is None else EvenNoise(noise, patch, source.channels)
         chances = thin_air if source.unit == "HU" else None
         samples = 200_000 * (1 + bool(even)) if samples is None else count(samples, "samples")
         patches, levels = sample_patches(

@@ -13,7 +13,8 @@ from priorfield.api.training_noise import EvenNoise
 from priorfield.arrays import Array, Shape, format_shape
 from priorfield.atomic import PathLike
 from priorfield.image import Image, as_image
-from priorfield.io import find_images, read
+from priorfield.io import read
+from priorfield.io.formats import find_images
 from priorfield.patches import full_window
 from priorfield.progress import track
 
@@ -37,7 +38,7 @@ class TrainingImages:
     ) -> None:
         self._patch = patch
         self._spacings: list[tuple[float, ...]] = []
-        images = _open_all(sources, channel_axis)
+        images = _open_all(sources, channel_axis, volumes=len(patch) > 2)
         first = next(images, None)
         if first is None:
             raise ValueError("there are no images to learn from")
@@ -73,8 +74,9 @@ class TrainingImages:
         if self._joint and _channels(image) != self._channels:
             raise ValueError("its number of channels differs from the first image's")
         self.unit = self.unit or image.unit
-        if image.spacing is not None:
-            self._spacings.append(image.spacing[-len(self._patch) :])
+        spacing = (image.spacing or (np.nan,))[-len(self._patch) :]
+        if np.isfinite(spacing).all():
+            self._spacings.append(spacing)
 
     @property
     def spacing(self) -> tuple[float, ...] | None:
@@ -88,12 +90,13 @@ def _channels(image: Image) -> Shape:
 
 
 def _open_all(
-    sources: Source | Iterable[Source], channel_axis: int | None
+    sources: Source | Iterable[Source], channel_axis: int | None, volumes: bool
 ) -> Iterator[tuple[str, Image]]:
+    """A folder is one image if patches need `volumes`, and otherwise each file in it is."""
     single = isinstance(sources, str | os.PathLike) or hasattr(sources, "__array__")
     for number, source in enumerate(cast(Iterable[Source], [sources] if single else sources)):
         if isinstance(source, str | os.PathLike):
-            paths = find_images(Path(source))
+            paths = [Path(source)] if volumes else find_images(Path(source))
             for path in track(paths, "Reading", len(paths)):
                 yield str(path), as_image(read(path), channel_axis)
         else:

@@ -5,13 +5,11 @@ from typing import Literal
 import numpy as np
 
 from priorfield.api.measurements import Measurements
-from priorfield.api.pose import pose, settled_noise
+from priorfield.api.pose import GivenNoise, as_noise, pose, settled_noise
 from priorfield.arrays import Array, Shape
 from priorfield.image import Image
-from priorfield.noise.model import Noise
-from priorfield.noise.spectrum import patch_covariance
 
-TrainingNoise = Noise | float | Literal["auto"] | None
+TrainingNoise = GivenNoise | Literal["auto"]
 
 
 class EvenNoise:
@@ -20,9 +18,7 @@ class EvenNoise:
     def __init__(self, noise: TrainingNoise, patch: Shape, channels: int) -> None:
         if isinstance(noise, str) and noise != "auto":
             raise ValueError(f'noise must be a number, a Noise or "auto", but is {noise!r}')
-        self._noise = (
-            noise if isinstance(noise, Noise) else Noise(None if isinstance(noise, str) else noise)
-        )
+        self._noise = as_noise(None if isinstance(noise, str) else noise)
         self._patch, self._channels = patch, channels
         self._sigmas: list[float] = []
         self._shapes = np.zeros((int(np.prod(patch)) * channels,) * 2)
@@ -31,10 +27,10 @@ class EvenNoise:
         """The values, which are valid, and each one's noise."""
         measured = Measurements(image, None, None)
         problem, _ = pose(measured, settled_noise(self._noise, measured), None)
-        shape = patch_covariance(problem.correlation, self._patch, self._channels)
+        shape, sigma, levels = problem.patch_noise(self._patch, self._channels)
         self._shapes += np.eye(len(self._shapes)) if shape is None else shape
-        self._sigmas.append(problem.sigma)
-        return problem.y, measured.known, problem.sigma / np.sqrt(problem.weights)
+        self._sigmas.append(sigma)
+        return problem.y, measured.known, sigma * (np.ones(1) if levels is None else levels)
 
     @property
     def sigma(self) -> float:

@@ -3,8 +3,13 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from priorfield.progress import listening
+
+FAULTS = (ValueError, OSError, MemoryError)  # told to the user, with no traceback
+
+command_line: ContextVar[list[str]] = ContextVar("command_line")
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import numpy as np
 
 import priorfield as pf
 from priorfield.arrays import rms
-from priorfield.atomic import check_writable, whole_file
+from priorfield.atomic import check_writable, whole_output
 from priorfield.cli.options import Overwrite
 
 _HEAD_WINDOW = (-60, 140)  # HU
@@ -38,6 +38,6 @@ def demo(
     seconds = time.perf_counter() - started
     before, after = (rms((image.data - scan.data)[scan.valid]) for image in (noisy, result.image))
     panels = {f"Noisy: {before:.1f} HU RMSE": noisy, f"Denoised: {after:.1f} HU RMSE": result.image}
-    with whole_file(output, overwrite) as file:
+    with whole_output(output, overwrite) as file:
         plot_images(panels | {"Original": scan}, _HEAD_WINDOW).savefig(file, format="png")
     print(f"RMSE {before:.1f} HU before, {after:.1f} HU after, in {seconds:.2f} s. Wrote {output}")

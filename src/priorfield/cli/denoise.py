@@ -1,20 +1,17 @@
 """`priorfield denoise`."""
 
 import math
-from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 import priorfield as pf
+from priorfield.cli.options import Paths
 from priorfield.cli.restore import DEFAULTS, Restoring
 
 
 def denoise(
-    source: Path,
-    output: Path,
-    /,
-    *,
+    *paths: Paths,
     keep: float = 0.0,
     tissue: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, negative=())] = None,
     options: Restoring = DEFAULTS,
@@ -22,21 +19,19 @@ def denoise(
     """Remove noise from an image.
 
     Args:
-        source: A DICOM, PNG, TIFF or .npy file.
-        output: The file to write; its suffix names the format.
         keep: The share of the original noise to leave in, such as 0.3.
         tissue: A strength for lung, fat, soft or bone, or for a range of values: soft=1.5 or
             -200:200=1.5. It may be repeated; elsewhere the strength is 1.
     """
-    image = pf.read(source)
-    overrides: dict[str, Any] = {"keep": keep}
-    if tissue:
-        overrides["strength"] = dict(map(_tissue_strength, tissue))
-        if options.strength != 1:
-            raise ValueError("give either --strength or --tissue")
-    if options.noise is not None:
-        overrides["noise"] = pf.Noise.estimate(image, options.noise, options.channel_axis)
-    options.run(image, None, output, **overrides)
+    if tissue and options.strength != 1:
+        raise ValueError("give either --strength or --tissue")
+    strength = dict(map(_tissue_strength, tissue)) if tissue else options.strength
+
+    def keywords(image: "pf.Image") -> dict[str, Any]:
+        noise = None if options.noise is None else pf.Noise.estimate(image, options.noise)
+        return {"keep": keep, "strength": strength, "noise": noise}
+
+    options.run(paths, keywords)
 
 
 def _tissue_strength(text: str) -> tuple[str | tuple[float, float], float]:

@@ -7,15 +7,13 @@ import numpy as np
 
 import priorfield as pf
 from priorfield.arrays import Array
+from priorfield.cli.options import Paths
 from priorfield.cli.restore import DEFAULTS, Restoring
 from priorfield.io.picture import Picture
 
 
 def inpaint(
-    source: Path,
-    output: Path,
-    /,
-    *,
+    *paths: Paths,
     missing: Path | None = None,
     known: Path | None = None,
     options: Restoring = DEFAULTS,
@@ -23,8 +21,6 @@ def inpaint(
     """Fill in missing pixels. The others stay as they are, unless --noise is given.
 
     Args:
-        source: A DICOM, PNG, TIFF or .npy file.
-        output: The file to write; its suffix names the format.
         missing: An image that is white where pixels are missing, and black elsewhere.
         known: An image that is white where pixels are known, and black elsewhere.
     """
@@ -33,7 +29,7 @@ def inpaint(
         raise ValueError("give one mask, with either --missing or --known")
     white = _white_pixels(pf.read(path))
     mask = pf.Mask(white if known else ~white)
-    replace(options, noise=options.noise or 0.0).run(pf.read(source), mask, output)
+    replace(options, noise=options.noise or 0.0).run(paths, lambda _: {"operator": mask})
 
 
 def _white_pixels(mask: "pf.Image") -> Array:

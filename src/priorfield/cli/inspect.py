@@ -7,25 +7,30 @@ import numpy as np
 
 import priorfield as pf
 from priorfield.arrays import format_shape
+from priorfield.cli.options import Series
 
 
-def inspect(source: str, /) -> None:
+def inspect(source: str, /, *, series: Series = None) -> None:
     """Describe an image or a prior.
 
     Args:
-        source: An image file, a prior file, or a shipped prior's name.
+        source: An image file or folder, a prior file, or a shipped prior's name.
     """
     path = Path(source)
     is_prior = (
         path.suffix.lower() == ".npz" or is_zipfile(path) or not (path.suffix or path.exists())
     )
-    facts = _prior_facts(pf.load_prior(source)) if is_prior else _image_facts(pf.read(path))
+    facts = _prior_facts(pf.load_prior(source)) if is_prior else _image_facts(pf.read(path, series))
     for name, fact in facts.items():
         print(f"{name:<12}{fact}")
 
 
 def _pixel_size(spacing: tuple[float, ...] | None) -> str:
-    return " x ".join(f"{size:.3g}" for size in spacing) + " mm" if spacing else "not known"
+    return (
+        " x ".join(f"{size:.3g}".replace("nan", "?") for size in spacing) + " mm"
+        if spacing
+        else "not known"
+    )
 
 
 def _prior_facts(prior: "pf.Prior") -> dict[str, object]:

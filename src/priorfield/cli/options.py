@@ -10,3 +10,12 @@ Threads = Annotated[int | None, Parameter(help="At most this many threads; by de
 ChannelAxis = Annotated[
     int | None, Parameter(help="The axis that holds channels, for a file that does not say.")
 ]
+Paths = Annotated[
+    str,
+    Parameter(
+        name="IN... OUT",
+        help="A file or a folder of slices, then the file or folder to write; a suffix names the "
+        "format. With several inputs, OUT is a folder for them all.",
+    ),
+]
+Series = Annotated[str | None, Parameter(help="Which image to take, if the input holds several.")]

@@ -1,98 +1,96 @@
-"""Images from files and to files. Each format is a module with `read` and `write`."""
+"""Images from files and folders, and back."""
 
-import importlib
+import os
 from pathlib import Path
-from types import ModuleType
 
 from numpy.typing import ArrayLike
 
-from priorfield.atomic import PathLike, check_writable, whole_file
+from priorfield.atomic import PathLike, check_writable, whole_output
 from priorfield.image import Image, as_image
-
-# Modules load on first use, since each brings a large library with it.
-_BY_SUFFIX = {
-    ".dcm": "dicom",
-    ".dicom": "dicom",
-    ".ima": "dicom",
-    ".npy": "npy",
-    ".png": "png",
-    ".tif": "tiff",
-    ".tiff": "tiff",
-}
-_KNOWN = "DICOM (.dcm), PNG, TIFF or .npy"
+from priorfield.io import numbered
+from priorfield.io.formats import KNOWN, find_images, format_of, module, named_format, read_file
+from priorfield.io.source import Source
 
 
-def format_of(path: Path) -> str | None:
-    if path.suffix.lower() in _BY_SUFFIX:
-        return _BY_SUFFIX[path.suffix.lower()]
-    # Scanners name their files freely, but the standard puts this mark after a 128-byte preamble.
-    with path.open("rb") as file:
-        return "dicom" if file.read(132)[128:] == b"DICM" else None
+def read(path: PathLike, series: str | int | None = None) -> Image:
+    """The image in a file, a folder of DICOM slices or a folder of numbered images.
 
-
-def _module(name: str) -> ModuleType:
-    return importlib.import_module(f"priorfield.io.{name}")
-
-
-def read(path: PathLike) -> Image:
-    """The image in a DICOM, PNG, TIFF or `.npy` file, in the file's own units.
+    Values are in the file's own units. If there are several images, the error lists the names
+    that `series` takes.
 
     >>> from pydicom.data import get_testdata_file
     >>> read(get_testdata_file("CT_small.dcm")).unit
     'HU'
     """
-    path = Path(path)
-    if not path.is_file():
-        cause = "is a folder; give one file" if path.is_dir() else "does not exist"
-        raise FileNotFoundError(f"{path} {cause}")
-    name = format_of(path)
-    if name is None:
-        raise ValueError(f"{path} is not a {_KNOWN} file")
-    reader = _module(name).read
-    try:
-        return reader(path)
-    except Exception as error:  # every decoder raises its own
-        raise ValueError(f"cannot read {path}: {error}") from error
+    path, name = Path(path), None if series is None else str(series)
+    if path.is_file() and path.name.upper() == "DICOMDIR":
+        path = path.parent
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist")
+    if path.is_dir():
+        files = find_images(path)
+        slices = [file for file in files if format_of(file) == "dicom"]
+        try:
+            image = (
+                module("dicom").read_series(slices, name) if slices else numbered.read(files, name)
+            )
+        except ValueError as error:
+            raise ValueError(f"cannot read {path}: {error}") from error
+    else:
+        files, image = [], read_file(path, name)
+    image.source = image.source or Source()
+    image.source.paths = [one.resolve() for one in (path, *files)]
+    return image
 
 
-def check_destination(path: PathLike, image: Image, overwrite: bool) -> ModuleType:
-    """The format that `write` would use, or the error that it would raise about `path`."""
-    check_writable(path, overwrite)
-    from_dicom = type(image.source).__module__ == "priorfield.io.dicom"
-    suffix = Path(path).suffix.lower()
-    if suffix not in _BY_SUFFIX and not (from_dicom and not suffix[1:].isalpha()):
-        raise ValueError(f"cannot tell the format from the name {path}; write {_KNOWN}")
-    name = _BY_SUFFIX.get(suffix, "dicom")
-    if name == "dicom" and not from_dicom:
-        raise ValueError(f"cannot write {path}: DICOM needs an image that was read from DICOM")
-    return _module(name)
+def _from_dicom(image: Image) -> bool:
+    return type(image.source).__module__.startswith("priorfield.io.dicom")
+
+
+def _is_folder(path: PathLike, image: Image) -> bool:
+    """A name without a format's suffix is a folder, except for what came from one DICOM file."""
+    if os.fspath(path).endswith(("/", os.sep)) or Path(path).is_dir():
+        return True
+    if named_format(Path(path)):
+        return False
+    if Path(path).suffix[1:].isalpha():
+        raise ValueError(f"cannot tell the format from the name {path}; write {KNOWN}")
+    return not _from_dicom(image) or image.source.paths[0].is_dir()
+
+
+def check_destination(path: PathLike, image: Image, overwrite: bool) -> None:
+    """Raise the error that `write` would raise about `path`."""
+    target, folder = Path(path).resolve(), _is_folder(path, image)
+    if any(source.is_relative_to(target) for source in getattr(image.source, "paths", [])):
+        raise ValueError(f"{path} is or holds the input; write somewhere else")
+    check_writable(path, overwrite, folder)
+    if folder and target.exists():
+        for entry in target.iterdir():
+            if entry.is_dir() or not (entry.name.startswith(".") or format_of(entry)):
+                raise FileExistsError(
+                    f"will not replace {path}: {entry.name} in it is not an image"
+                )
+    if not folder and named_format(Path(path)) == "dicom":
+        if not _from_dicom(image):
+            raise ValueError(f"cannot write {path}: DICOM needs an image that was read from DICOM")
+        if len(image.source.datasets) > 1:
+            raise ValueError(f"cannot write {path}: a series of slices needs a folder")
 
 
 def write(path: PathLike, image: ArrayLike, overwrite: bool = False) -> None:
-    """Write an array or an `Image` in the format that the suffix names, in its own units."""
+    """Write an array or an `Image` in its own units, in the format that the suffix names.
+
+    A folder gets a DICOM series if the image came from DICOM, and otherwise numbered images.
+    """
     image = as_image(image)
-    writer = check_destination(path, image, overwrite).write
-    with whole_file(path, overwrite) as file:
+    check_destination(path, image, overwrite)
+    folder = _is_folder(path, image)
+    if folder:
+        writer = module("dicom").write_series if _from_dicom(image) else numbered.write
+    else:
+        writer = module(named_format(Path(path)) or "dicom").write
+    with whole_output(path, overwrite, folder) as draft:
         try:
-            writer(file, image)
+            writer(draft, image)
         except ValueError as error:
             raise ValueError(f"cannot write {path}: {error}") from error
-
-
-def find_images(path: Path) -> list[Path]:
-    """`path` itself, or the image files in and below that folder."""
-    if not path.is_dir():
-        return [path]
-    visible = (
-        file
-        for file in sorted(path.rglob("*"))
-        if not any(part.startswith(".") for part in file.relative_to(path).parts)
-    )
-    found = [
-        file
-        for file in visible
-        if file.is_file() and file.name.upper() != "DICOMDIR" and format_of(file)
-    ]
-    if not found:
-        raise FileNotFoundError(f"{path} holds no {_KNOWN} files")
-    return found

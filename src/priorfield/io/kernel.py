@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from priorfield.arrays import Array, finite_array
-from priorfield.io import format_of, read
+from priorfield.io import read
+from priorfield.io.formats import format_of
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 

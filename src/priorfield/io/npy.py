@@ -1,17 +1,19 @@
 """NumPy's `.npy`."""
 
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from priorfield.image import Image
+from priorfield.io.source import check_size
 
 
-def read(path: Path) -> Image:
-    with path.open("rb") as file:
-        return Image(np.lib.format.read_array(file, allow_pickle=False))
+def read(path: Path, series: str | None) -> Image:
+    mapped = np.lib.format.open_memmap(path, mode="r")
+    check_size(mapped.shape)
+    return Image(np.array(mapped))
 
 
-def write(file: BinaryIO, image: Image) -> None:
-    np.save(file, image.data)
+def write(path: Path, image: Image) -> None:
+    with path.open("wb") as file:
+        np.save(file, image.data)

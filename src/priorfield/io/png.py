@@ -1,34 +1,63 @@
 """PNG, of 8 or 16 bits. Palettes and fewer bits are promoted to 8."""
 
-from dataclasses import replace
+import struct
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import imagecodecs
 import numpy as np
 
 from priorfield.arrays import Array, format_shape
 from priorfield.image import Image
-from priorfield.io.picture import Picture, samples_of, split_alpha
+from priorfield.io.picture import Picture, split_alpha, stored_as
+from priorfield.io.source import check_size
+
+_HEADER_END = 33  # the signature and the IHDR chunk
+_KEPT = (b"cHRM", b"eXIf", b"gAMA", b"iCCP", b"pHYs", b"sRGB")  # colour, orientation and pixel size
 
 
-def read(path: Path) -> Image:
-    samples = np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))
+@dataclass(kw_only=True)
+class Png(Picture):
+    chunks: bytes
+
+
+def read(path: Path, series: str | None) -> Image:
+    encoded = path.read_bytes()
+    if not imagecodecs.png_check(encoded) or len(encoded) < _HEADER_END:
+        raise ValueError("it is not a PNG file")
+    check_size(struct.unpack_from(">II", encoded, 16))
+    samples = np.atleast_3d(imagecodecs.png_decode(encoded))
     colours = 3 if samples.shape[-1] >= 3 else 1
     values, alpha = split_alpha(samples, colours)
-    return Image(
-        values, channel_axis=-1 if colours > 1 else None, source=Picture(samples.dtype, alpha)
-    )
+    source = Png(dtype=samples.dtype, alpha=alpha, chunks=_kept_chunks(encoded))
+    return Image(values, channel_axis=-1 if colours > 1 else None, source=source)
 
 
-def write(file: BinaryIO, image: Image) -> None:
+def _kept_chunks(encoded: bytes) -> bytes:
+    kept, start = b"", _HEADER_END
+    while start + 8 <= len(encoded):
+        length, name = struct.unpack_from(">I4s", encoded, start)
+        if name in _KEPT:
+            kept += encoded[start : start + length + 12]
+        start += length + 12
+    return kept
+
+
+def write(path: Path, image: Image) -> None:
     if image.channel_axis is None and image.shape[2:] in ((3,), (4,)):
         image = replace(image, channel_axis=-1, spacing=None)
-    dtype = image.source.dtype if isinstance(image.source, Picture) else None
-    samples = samples_of(image, dtype if dtype in (np.uint8, np.uint16) else _depth(image.data))
-    if samples.ndim != 3 or samples.shape[-1] > 4:
+    source, axis = image.source, image.channel_axis
+    values = image.data[..., None] if axis is None else np.moveaxis(image.data, axis, -1)
+    if values.ndim != 3 or values.shape[-1] not in (1, 3, 4):
         raise ValueError(f"PNG holds one picture, not {format_shape(image.shape)}; write .tif")
-    file.write(imagecodecs.png_encode(np.ascontiguousarray(samples), level=3))
+    dtype = source.dtype if isinstance(source, Picture) else None
+    if isinstance(source, Picture) and source.alpha is not None:
+        values = np.concatenate([values, source.alpha], axis=-1)
+    samples = stored_as(values, dtype if dtype in (np.uint8, np.uint16) else _depth(image.data))
+    encoded = bytes(imagecodecs.png_encode(np.ascontiguousarray(samples), level=3))
+    chunks = source.chunks if isinstance(source, Png) else b""
+    path.write_bytes(encoded[:_HEADER_END] + chunks + encoded[_HEADER_END:])
 
 
 def _depth(values: Array) -> np.dtype[Any]:

@@ -1,79 +1,90 @@
-"""TIFF. Integer files come back as integers, and everything else is written as float32."""
+"""TIFF: plain, ImageJ and OME. Integer files come back as integers, and the rest as float32."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import tifffile
-from tifffile import PHOTOMETRIC, RESUNIT
+from tifffile import PHOTOMETRIC
 
+from priorfield.arrays import Array, format_shape
 from priorfield.image import Image
-from priorfield.io.picture import Picture, samples_of, split_alpha, stored_as
+from priorfield.io.picture import Picture, split_alpha, stored_as
+from priorfield.io.source import check_size, choose
+from priorfield.io.tiff_metadata import new_options, pixel_sizes, source_options
 
 
-@dataclass(frozen=True)
-class TiffPicture(Picture):
+@dataclass(kw_only=True)
+class Tiff(Picture):
     axes: str
-    tags: dict[str, Any]
+    options: dict[str, Any]
+    """The keywords with which tifffile writes the same flavour and metadata."""
 
 
-def read(path: Path) -> Image:
+def read(path: Path, series: str | None) -> Image:
     with tifffile.TiffFile(path) as tiff:
-        if len(tiff.series) != 1:
-            raise ValueError(f"it holds {len(tiff.series)} separate images, not one")
-        series = tiff.series[0]
-        page, axes, samples = series.keyframe, series.axes, series.asarray()
-        tags: dict[str, Any] = {
-            "resolution": page.resolution,
-            "resolutionunit": page.resolutionunit,
+        # tifffile stops quietly at a page that lies past the end of the file.
+        tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+        if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
+            raise ValueError("it is truncated: some of its planes are missing")
+        found = {
+            str(n + 1): (f"{format_shape(one.shape)} {one.name}", n)
+            for n, one in enumerate(tiff.series)
         }
-        inverted = page.photometric == PHOTOMETRIC.MINISWHITE
+        index = choose(found, series)
+        stack = tiff.series[index]
+        check_size(stack.shape)
+        page, axes, samples = stack.keyframe, stack.axes, stack.asarray()
+        claimed = (tiff.imagej_metadata or {}).get("images", 1) * page.size
+        if samples.size < claimed or any(one is None for one in stack.pages):
+            raise ValueError("it is truncated: some of its planes are missing")
+        options, sizes = source_options(tiff, index), pixel_sizes(tiff, index)
         colours = page.samplesperpixel - sum(extra != 0 for extra in page.extrasamples)
+        # To ImageJ a palette is only a way to show the values.
         if page.photometric == PHOTOMETRIC.PALETTE and not tiff.is_imagej:
-            assert page.colormap is not None
-            samples, axes, colours = (page.colormap.T >> 8).astype(np.uint8)[samples], axes + "S", 3
+            palette: Any = page.colormap
+            colours, axes = 3, axes + "S"
+            samples = (palette.T >> 8 * int(palette.max() > 255)).astype(np.uint8)[samples]
+            options["photometric"] = "rgb"
     if samples.dtype == bool:
         samples = samples * np.uint8(255)
-    if inverted:
-        tags["photometric"] = "miniswhite"
     alpha = None
     if "S" in axes:
         samples, alpha = split_alpha(np.moveaxis(samples, axes.index("S"), -1), colours)
         axes = axes.replace("S", "") + "S" * (colours > 1)
     channel_axis = next((axes.index(name) for name in "SC" if name in axes), None)
-    spacing = None
-    # Inches are what programs write when they know no size.
-    if tags["resolutionunit"] == RESUNIT.CENTIMETER and axes.strip("SC") == "YX":
-        spacing = 10 / np.array(tags["resolution"][::-1])
-    source = TiffPicture(samples.dtype, alpha, axes, tags)
-    return Image(samples, spacing, channel_axis=channel_axis, source=source)
+    spacing = [sizes.get(name, np.nan) for n, name in enumerate(axes) if n != channel_axis]
+    source = Tiff(dtype=samples.dtype, alpha=alpha, axes=axes, options=options)
+    return Image(samples, spacing if sizes else None, channel_axis=channel_axis, source=source)
 
 
-def write(file: BinaryIO, image: Image) -> None:
+def write(path: Path, image: Image) -> None:
     source = image.source
     dtype = np.dtype(np.float32)
     if isinstance(source, Picture) and source.dtype.kind in "iu":
         dtype = source.dtype
-    options: dict[str, Any] = {"photometric": "minisblack"}
-    if image.spacing is not None:
-        per_centimetre = (10 / image.spacing[-1], 10 / image.spacing[-2])
-        options |= {"resolution": per_centimetre, "resolutionunit": RESUNIT.CENTIMETER}
-    if isinstance(source, TiffPicture):
-        options |= source.tags
-
-    has_alpha = isinstance(source, Picture) and source.alpha is not None
-    if has_alpha or image.channel_axis == image.data.ndim - 1:
-        samples = samples_of(image, dtype)
-        if image.channel_axis is not None and image.shape[-1] == 3:
-            options["photometric"] = "rgb"
-        options |= {"planarconfig": "contig", "extrasamples": ["unassalpha"] if has_alpha else None}
+    samples, wants_ome = stored_as(image.data, dtype), ".ome." in path.name.lower()
+    if isinstance(source, Tiff) and (source.options.get("ome") or not wants_ome):
+        axes, options = source.axes, source.options
     else:
-        samples = stored_as(image.data, dtype)
-        if isinstance(source, TiffPicture):
-            options["metadata"] = {"axes": source.axes}
-        elif image.channel_axis is not None:
-            names = ["Q"] * (image.data.ndim - 2) + ["Y", "X"]
-            names[image.channel_axis] = "C"
-            options["metadata"] = {"axes": "".join(names)}
-    tifffile.imwrite(file, samples, **options)
+        samples, axes = _in_imagej_order(samples, image)
+        options = new_options(image, axes, dtype, wants_ome)
+    if isinstance(source, Picture) and source.alpha is not None:
+        samples = np.concatenate([samples if "S" in axes else samples[..., None], source.alpha], -1)
+        axes = axes.rstrip("S") + "S"
+        options = {"extrasamples": ["unassalpha"]} | options
+    if "S" in axes:
+        options = options | {"planarconfig": "contig"}
+    metadata = options.get("metadata", {}) | {"axes": axes}
+    tifffile.imwrite(path, samples, **options | {"metadata": metadata})
+
+
+def _in_imagej_order(samples: Array, image: Image) -> tuple[Array, str]:
+    """Channels go before the rows, unless they are a picture's red, green and blue."""
+    axes = image.axis_names()
+    if "C" not in axes:
+        return samples, axes
+    if axes.endswith("C") and samples.shape[-1] == 3:
+        return samples, axes.replace("C", "S")
+    return np.moveaxis(samples, axes.index("C"), -3), axes.replace("C", "").replace("YX", "CYX")

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from priorfield.arrays import Array, non_negative
-from priorfield.image import as_image
+from priorfield.image import Image, as_image
 from priorfield.noise import flats
+from priorfield.noise.channels import ChannelNoise
 from priorfield.noise.level import measure_blocks, photon_curve
 from priorfield.noise.model import Noise
+from priorfield.noise.slices import slice_correlation
 from priorfield.noise.spectrum import resampled
 from priorfield.noise.stabilise import Stabiliser
 from priorfield.threads import parallel_map, using_threads
@@ -20,15 +22,24 @@ _SPECTRUM_PLANES = 6
 _EVEN = 1.2  # levels within this ratio of each other count as one
 
 
-def estimate_noise(y: ArrayLike, sigma: float | None, channel_axis: int | None) -> Noise:
+def estimate_noise(
+    y: ArrayLike, sigma: float | None, channel_axis: int | None
+) -> Noise | ChannelNoise:
     image = as_image(y, channel_axis)
-    values, valid = image.to_planes(image.data), image.to_planes(image.valid)
-    if sigma is not None and (non_negative(sigma, "noise") == 0 or min(values.shape[-2:]) < 32):
+    if image.channel_axis is None:
+        return _estimate_grey(image, sigma)
+    channels = map(image.channel, range(image.shape[image.channel_axis]))
+    return ChannelNoise(_estimate_grey(channel, sigma) for channel in channels)
+
+
+def _estimate_grey(image: Image, sigma: float | None) -> Noise:
+    if sigma is not None and (non_negative(sigma, "noise") == 0 or min(image.shape[-2:]) < 32):
         return Noise(sigma)
+    in_hu = (image.unit or "").casefold() == "hu"
     with using_threads():
-        noise, typical = _estimate(values, valid, (image.unit or "").casefold() == "hu")
-    if noise.weights is not None:
-        noise = replace(noise, weights=image.from_planes(noise.weights))
+        noise, typical = _estimate(image.data, image.valid, in_hu)
+    shared = slice_correlation(image.data, image.valid, _BODY if in_hu else -math.inf)
+    noise = replace(noise, slice_correlation=shared)
     if sigma is None:
         return noise
     return noise.scaled(sigma / typical) if typical else Noise(sigma)

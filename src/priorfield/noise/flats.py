@@ -17,10 +17,10 @@ _MOST_BLOCKS = 6000  # in one plane
 _REACH = 16  # pixels: the standard deviation of the window that averages levels
 
 _CYCLES = np.abs(scipy.fft.fftfreq(SIDE, 1 / SIDE))
-_RADII = np.hypot.outer(_CYCLES, _CYCLES).ravel()
-_COARSE = (_RADII > 0) & (_RADII < 2.5)
-_MIDDLE = (_RADII >= 2.5) & (_RADII < 5)
-_FINE = _RADII >= 5
+RADII = np.hypot.outer(_CYCLES, _CYCLES).ravel()
+_COARSE = (RADII > 0) & (RADII < 2.5)
+_MIDDLE = (RADII >= 2.5) & (RADII < 5)
+_FINE = RADII >= 5
 WHITE = np.ones(SIDE**2)
 
 
@@ -81,7 +81,7 @@ def fit_spectrum(powers: Array, is_ct: bool) -> Array | None:
     CT noise is always correlated. Elsewhere texture must not pass for it, so that takes more
     proof, and `None` says that nothing here looks like noise.
     """
-    levels = powers[:, _RADII > 0].mean(axis=1)
+    levels = powers[:, RADII > 0].mean(axis=1)
     flat = levels <= min(np.quantile(levels, 0.2), _loudest(levels, is_ct))
     for _ in range(4):
         shape = (1 / levels[flat]) @ powers[flat] / np.count_nonzero(flat)
@@ -92,11 +92,11 @@ def fit_spectrum(powers: Array, is_ct: bool) -> Array | None:
         if np.count_nonzero(alike) < 4:
             break
         flat = alike & (levels <= max(_loudest(levels, is_ct), levels[alike].min()))
-    if _spread(shape, _RADII >= 3) < 1.3:
+    if _spread(shape, RADII >= 3) < 1.3:
         return WHITE
     if is_ct:
         return shape
-    if _spread(shape, _RADII >= 3) < 2.2 or _spread(shape, _FINE) < 1.4:
+    if _spread(shape, RADII >= 3) < 2.2 or _spread(shape, _FINE) < 1.4:
         return WHITE
     # Noise puts many blocks at one level, and has less power at the lowest frequencies than scenes.
     crowded = np.quantile(levels, 0.25) < 2.1 * np.quantile(levels, 0.01)
@@ -111,9 +111,9 @@ def _spread(shape: Array, band: Array) -> float:
 
 def without_scene(shape: Array) -> Array:
     """The lowest frequencies hold what is left of the scene, so they follow those beside them."""
-    beside = shape[(_RADII >= 2) & (_RADII < 2.5)].mean()
-    shape = np.where(_RADII < 2, np.minimum(shape, beside), shape)
-    shape[_RADII <= 1] = shape[(_RADII > 1) & (_RADII < 2)].mean()
+    beside = shape[(RADII >= 2) & (RADII < 2.5)].mean()
+    shape = np.where(RADII < 2, np.minimum(shape, beside), shape)
+    shape[RADII <= 1] = shape[(RADII > 1) & (RADII < 2)].mean()
     return shape
 
 

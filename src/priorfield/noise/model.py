@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,6 +32,9 @@ class Noise:
     clipped: tuple[float, float] = (-math.inf, math.inf)
     """The least and greatest value that the sensor or the file could record."""
 
+    slice_correlation: tuple[float, ...] = ()
+    """Between slices that are 1, 2, ... apart."""
+
     def __post_init__(self) -> None:
         if self.sigma is not None:
             object.__setattr__(self, "sigma", non_negative(self.sigma, "noise"))
@@ -38,6 +42,8 @@ class Noise:
         finite_array(self.offset, "offset")
         if not self.clipped[0] < self.clipped[1]:
             raise ValueError(f"clipped must be (least, greatest), but is {self.clipped}")
+        if not all(abs(one) < 1 for one in self.slice_correlation):
+            raise ValueError(f"correlations lie between -1 and 1, not {self.slice_correlation}")
         for name in ("weights", "spectrum"):
             if getattr(self, name) is not None:
                 values = real_array(getattr(self, name), name)
@@ -51,8 +57,10 @@ class Noise:
     @classmethod
     def estimate(
         cls, y: ArrayLike, sigma: float | None = None, channel_axis: int | None = None
-    ) -> "Noise":
+    ) -> Any:
         """The spectrum, the level at each pixel and any photon noise of an image or a stack.
+
+        An image with channels gives a tuple, with a `Noise` for each.
 
         If the standard deviation in a typical flat region is known, give it as `sigma`.
 
@@ -83,6 +91,8 @@ class Noise:
             words.append(f"uneven from x{low:.2g} to x{high:.2g}")
         if self.spectrum is not None:
             words.append("correlated")
+        if self.slice_correlation:
+            words.append(f"{self.slice_correlation[0]:.0%} shared between slices")
         if np.isfinite(self.clipped).any():
             words.append(
                 f"clipped at {' and '.join(f'{v:g}' for v in self.clipped if math.isfinite(v))}"

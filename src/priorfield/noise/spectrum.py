@@ -1,5 +1,7 @@
 """Between a noise spectrum, its autocorrelation and its covariance over a patch."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import scipy.fft
 
@@ -30,17 +32,41 @@ def resampled(spectrum: Array, shape: Shape) -> Array:
     return powers / powers.mean()
 
 
-def patch_covariance(correlation: Array | None, patch: Shape, channels: int = 1) -> Array | None:
-    """Over a patch, for noise of variance 1 that is independent between slices and channels."""
-    if correlation is None:
-        return None
-    rows, columns = np.indices((1, *patch)[-2:]).reshape(2, -1)
-    plane = correlation[rows[:, None] - rows, columns[:, None] - columns].astype(np.float64)
-    plane = (1 - _WHITE_SHARE) * plane + _WHITE_SHARE * np.eye(len(plane))
-    return np.kron(np.eye(int(np.prod(patch[:-2]))), np.kron(plane, np.eye(channels)))
+@dataclass(frozen=True)
+class Correlation:
+    """How noise of variance 1 is related between pixels. By default it is white."""
 
+    planes: tuple[Array | None, ...] = (None,)
+    """The autocorrelation in each channel, or `None` for white noise."""
+    slices: tuple[float, ...] = ()
+    """Between slices that are 1, 2, ... apart."""
 
-def white_equivalent(correlation: Array | None) -> float:
-    """How much stronger white noise must be to hide the same coarse detail: that of 2x2 blocks."""
-    covariance = patch_covariance(correlation, (2, 2))
-    return 1.0 if covariance is None else float(np.sqrt(max(covariance.sum() / 4, 1)))
+    @property
+    def is_white(self) -> bool:
+        return all(plane is None for plane in self.planes) and not self.slices
+
+    def covariance(self, patch: Shape, scales: Array | None = None) -> Array:
+        """Over a patch. With `scales`, it has independent channels with that much noise each."""
+        depth, *sides = (1, 1, *patch)[-3:]
+        rows, columns = np.indices(sides).reshape(2, -1)
+        white = np.eye(len(rows))
+        planes = [
+            white if lags is None else lags[rows[:, None] - rows, columns[:, None] - columns]
+            for lags in self.planes
+        ]
+        if scales is None:
+            plane = np.mean(planes, axis=0, dtype=np.float64)
+        else:
+            shared = np.broadcast_to(planes, (len(scales), *white.shape))
+            plane = np.einsum("cij,cd->icjd", shared, np.diag(scales**2))
+            plane = plane.reshape(len(rows) * len(scales), -1)
+        gaps = np.abs(np.subtract.outer(range(depth), range(depth)))
+        powers, axes = np.linalg.eigh(np.r_[1, self.slices, np.zeros(depth)][gaps])
+        whole = np.kron((axes * np.maximum(powers, 0.03)) @ axes.T, plane)
+        whole = np.kron(np.eye(int(np.prod(patch[:-3]))), whole)
+        return (1 - _WHITE_SHARE) * whole + _WHITE_SHARE * np.diag(np.diag(whole))
+
+    @property
+    def white_equivalent(self) -> float:
+        """How much stronger white noise must be to hide as much of the detail in 2x2 blocks."""
+        return float(np.sqrt(max(self.covariance((2, 2)).sum() / 4, 1)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from priorfield.arrays import Array
-from priorfield.atomic import PathLike, whole_file
+from priorfield.atomic import PathLike, whole_output
 
 FORMAT_VERSION = 1
 LARGEST_FILE = 2**31  # bytes, unpacked
@@ -28,7 +28,7 @@ class Record:
     def write(self, path: PathLike, overwrite: bool) -> None:
         header = {"format_version": FORMAT_VERSION, "kind": self.kind, "settings": self.settings}
         arrays: dict[str, Any] = {"metadata": json.dumps(header | self.about), **self.arrays}
-        with whole_file(path, overwrite) as file:
+        with whole_output(path, overwrite) as draft, draft.open("wb") as file:
             np.savez_compressed(file, **arrays)
 
     @classmethod

@@ -7,6 +7,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from priorfield.arrays import Array
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.protocol import Prior
 from priorfield.priors.stencil import Stencil, pairs
@@ -15,11 +16,27 @@ from priorfield.report.figures import plot_images
 
 def plot_classes(prior: GMMRF, image: ArrayLike) -> Figure:
     """A grey image beside its most probable classes. Hue follows a class's brightness."""
+    return plot_images({"Image": image, "Most probable class": class_colours(prior, image)})
+
+
+def class_colours(prior: GMMRF, image: ArrayLike) -> Array:
     order = np.argsort(np.argsort(prior.means.mean(axis=1)))
     colours = colormaps["turbo"](order / max(len(order) - 1, 1))[:, :3]
     # Neighbours in that order alternate in shade, so that they can be told apart.
-    colours *= np.array([1.0, 0.6, 0.8])[order % 3, None]
-    return plot_images({"Image": image, "Most probable class": colours[prior.classify(image)]})
+    return (colours * np.array([1.0, 0.6, 0.8])[order % 3, None])[prior.classify(image)]
+
+
+def plot_scatter(prior: GMMRF, image: ArrayLike, names: Sequence[str] = ("0", "1")) -> Figure:
+    """Each pixel's first two channels, which come last in `image`, coloured by its class."""
+    values = np.asarray(image).reshape(-1, prior.channels)
+    some = slice(None, None, len(values) // 40_000 + 1)
+    figure = Figure((6, 5), layout="constrained")
+    axes = figure.add_subplot(xlabel=names[0], ylabel=names[1])
+    classes = prior.classify(image).ravel()[some]
+    axes.scatter(
+        values[some, 0], values[some, 1], c=colormaps["tab20"](classes * 7 % 20), s=2, linewidths=0
+    )
+    return figure
 
 
 def plot_weights(prior: Prior, image: ArrayLike) -> Figure:

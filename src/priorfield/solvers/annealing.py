@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from priorfield.arrays import Array
-from priorfield.noise.spectrum import patch_covariance
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.schedule import Pass
 from priorfield.progress import track
@@ -22,15 +21,15 @@ def anneal_noise(
     problem: Problem, prior: GMMRF, strength: Array | float, callback: Callback
 ) -> Estimate:
     """Denoising, by the prior's own schedule."""
-    y, schedule, sigma = problem.y, prior.schedule, problem.sigma
-    levels = None if np.ptp(problem.weights) == 0 else problem.weights**-0.5
-    patch_filter = prior.widened(patch_covariance(problem.correlation, prior.patch, prior.channels))
+    y, schedule = problem.y, prior.schedule
+    covariance, sigma, levels = problem.patch_noise(prior.patch, prior.channels)
+    patch_filter = prior.widened(covariance)
     if schedule.adapts:
         patch_filter = patch_filter.adapted(
             y, np.broadcast_to(problem.real, y.shape), sigma, levels
         )
     if np.ndim(strength):
-        levels = np.sqrt(strength / problem.weights)
+        levels = np.sqrt(strength) * (1 if levels is None else levels)
     else:
         sigma *= math.sqrt(strength)
     estimate, result = y, y.copy()

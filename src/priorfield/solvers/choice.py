@@ -6,7 +6,6 @@ from typing import Literal, get_args
 import numpy as np
 
 from priorfield.arrays import Array, count, positive
-from priorfield.noise.spectrum import white_equivalent
 from priorfield.operators.protocol import Identity
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.pairwise import QGGMRF
@@ -52,7 +51,7 @@ class Solver:
         if isinstance(prior, GMMRF) and type(problem.operator) is Identity:
             annealed = anneal_noise(problem, prior, strength, report)
         # The other solvers know only white noise and one strength.
-        problem = replace(problem, sigma=problem.sigma * white_equivalent(problem.correlation))
+        problem = replace(problem, sigma=problem.sigma * problem.correlation.white_equivalent)
         if isinstance(strength, np.ndarray):
             problem, strength = replace(problem, weights=problem.weights / strength), 1.0
         if isinstance(prior, GMMRF):
@@ -69,4 +68,4 @@ class Solver:
             pairwise = QGGMRF().calibrated(contrast, problem.pixel_noise)
             rough = Majorization(problem, pairwise, strength, self.iterations, _ignore)
             guess = rough.minimise(guess, 0.03 * scale).x.astype(guess.dtype)
-        return solver.settle(guess, (self.tolerance or 0.01) * scale)
+        return solver.settle(guess, (self.tolerance or 0.013) * scale)

@@ -1,12 +1,13 @@
 """The measurements' side of an inverse problem, which every solver shares."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
-from priorfield.arrays import Array, rms
+from priorfield.arrays import Array, Shape, rms
+from priorfield.noise.spectrum import Correlation
 from priorfield.operators.protocol import Identity, Linear, Operator
 from priorfield.solvers.conjugate_gradients import conjugate_gradients
 
@@ -22,8 +23,8 @@ class Problem:
     weights: Array
     sigma: float
     bounds: tuple[float, float] | None
-    correlation: Array | None = None
-    """The noise's autocorrelation, if it is not white. Only a mixture's filter uses it."""
+    correlation: Correlation = field(default_factory=Correlation)
+    """Only a mixture's filter uses it."""
     real: Array | bool = True
     """Which of the image's pixels are not mere filling."""
     gain: float = 1.0
@@ -52,6 +53,27 @@ class Problem:
     def pixel_noise(self) -> float:
         """The noise of one pixel, were all the others known."""
         return self.sigma / self.diagonal**0.5
+
+    def channel_scales(self) -> Array:
+        """The typical noise along the first axis, as a multiple of `sigma`."""
+        weights = self.weights.reshape(len(self.weights), -1)
+        return np.median(weights[:, :: weights.shape[1] // 9973 + 1], axis=1) ** -0.5
+
+    def patch_noise(self, patch: Shape, channels: int) -> tuple[Array | None, float, Array | None]:
+        """For denoising: the noise's covariance over a patch, its scale, and its relative levels.
+
+        The first is `None` for white noise, and the last for even noise.
+        """
+        if channels == 1:
+            covariance = None if self.correlation.is_white else self.correlation.covariance(patch)
+            return covariance, self.sigma, self.weights**-0.5 if np.ptp(self.weights) else None
+        scales = self.channel_scales()
+        levels = np.sqrt(np.mean(1 / (self.weights.T * scales**2), axis=-1)).T
+        uneven = np.broadcast_to(levels, self.y.shape) if np.ptp(levels) > 1e-3 else None
+        if self.correlation.is_white and np.ptp(scales) == 0:
+            return None, self.sigma * rms(scales), uneven
+        covariance = self.correlation.covariance(patch, scales / rms(scales))
+        return covariance, self.sigma * rms(scales), uneven
 
     def misfit(self, x: Array) -> float:
         residual = (self.operator.forward(x) - self.y) / self.sigma

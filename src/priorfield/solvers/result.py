@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from priorfield.arrays import Array
-from priorfield.noise.model import Noise
 from priorfield.priors.protocol import Prior
 
 Picture = TypeVar("Picture")
@@ -26,8 +25,8 @@ class Result(Generic[Picture]):
     costs: list[float] | None = field(repr=False)
     """The MAP cost at the start and after each iteration, if the solver minimises one."""
     converged: bool
-    noise: Noise
-    """As given, or as estimated."""
+    noise: Any
+    """A `Noise` as given or as estimated, or a tuple with one for each channel."""
     strength: float | Mapping[Any, float]
     prior: Prior
     """As used: chosen, and scaled to the data."""

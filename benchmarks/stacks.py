@@ -1,0 +1,109 @@
+"""Volumes and channels."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from bm3d import bm3d_rgb
+from bm4d import bm4d
+
+import priorfield as pf
+from benchmarks.harness import Setup, add_noise, process, psnr, rmse, run_all, table, timed
+
+
+def chest(setup: Setup, count=20):
+    """The slices whose file names come last, which no shipped prior has seen."""
+    scan = pf.read(setup.data / "ct/series/rider-chest")
+    return np.maximum(scan.data[:count], -1024), scan.spacing
+
+
+def volume(setup: Setup) -> None:
+    clean, spacing = chest(setup)
+    y = add_noise(clean, 40, 0)
+    [ours], seconds = run_all(partial(pf.denoise, noise=40), [pf.Image(y, spacing, "HU")])
+    theirs, their_seconds = timed(bm4d, y.transpose(1, 2, 0), 40)
+    row = table("Method", "RMSE", "Ratio", "Voxels a second", "Speed")
+    peer = rmse(theirs.transpose(2, 0, 1), clean)
+    for name, error, time in (
+        ("priorfield", rmse(ours, clean), seconds),
+        ("BM4D", peer, their_seconds),
+    ):
+        row(
+            name,
+            f"{error:.2f}",
+            f"{error / peer:.3f}",
+            f"{y.size / time:,.0f}",
+            f"{their_seconds / time:.0f}x",
+        )
+
+
+def spacings(setup: Setup) -> None:
+    sharp = pf.read(setup.data / "ct/series/cmb-crc-chest")
+    smooth, _ = chest(setup, 24)
+    cases = [("rider-chest", 0.8 * step, smooth[::step][:8]) for step in (1, 2, 3)]
+    cases += [
+        ("cmb-crc-chest", 2.5 * step, np.maximum(sharp.data[::step][:8], -1024)) for step in (1,)
+    ]
+    row = table("Series", "Spacing, mm", "Chosen", "RMSE, ct-3d over ct, at 20, 40 and 80 HU")
+    for name, spacing, clean in cases:
+        clean, ratios = clean[:, 128:384, 96:416], []
+        for sigma in (20, 40, 80):
+            y = add_noise(clean, sigma, 0)
+            errors = [
+                rmse(pf.denoise(y, prior=prior, noise=sigma), clean) for prior in ("ct-3d", "ct")
+            ]
+            ratios.append(f"{errors[0] / errors[1]:.3f}")
+        chosen = pf.solve(pf.Image(y, (spacing, 1, 1), "HU"), noise=0).prior.name
+        row(name, f"{spacing:.1f}", chosen, ", ".join(ratios))
+
+
+def series(setup: Setup) -> None:
+    source = setup.data / "ct/series/rider-chest"
+    with tempfile.TemporaryDirectory() as name:
+        scan, reading = timed(pf.read, source)
+        _, writing = timed(pf.write, Path(name, "copy"), scan)
+        pf.denoise(
+            pf.Image(scan.data[:5], scan.spacing, "HU")
+        )  # so that nothing is left to compile
+        seconds, megabytes = process("-m", "priorfield", "denoise", source, Path(name, "out"))
+    row = table("Seconds", "Reading and writing", "Peak memory, MB")
+    row(f"{seconds:.1f}", f"{(reading + writing) / seconds:.0%}", f"{megabytes:.0f}")
+
+
+def colour(setup: Setup) -> None:
+    photos = [pf.read(path).data for path in sorted(setup.data.glob("photos/free/kodim0[1-6]*"))]
+    noisy = [add_noise(photo, 25, seed) for seed, photo in enumerate(photos)]
+    ours, seconds = run_all(partial(pf.denoise, noise=25, channel_axis=-1), noisy)
+    theirs, their_seconds = run_all(lambda y: 255 * bm3d_rgb(y / 255, 25 / 255), noisy)
+    scores = (f"{np.mean(list(map(psnr, outputs, photos))):.2f}" for outputs in (ours, theirs))
+    row = table("PSNR, dB", "bm3d_rgb", "Seconds", "Speed")
+    row(*scores, f"{seconds:.2f} / {their_seconds:.1f}", f"{their_seconds / seconds:.1f}x")
+
+
+def energy_bins(setup: Setup):
+    return np.array([pf.read(path).data for path in sorted(setup.data.glob("ct/spectral/*.tif*"))])
+
+
+def spectral(setup: Setup) -> None:
+    left, right = np.array_split(energy_bins(setup), 2, axis=-1)
+    own = left[:, 439:469, 159:189].std(axis=(1, 2))  # inside a vial
+    settings = {"components": 32, "samples": 100_000, "epochs": 8}
+    singles = [pf.train(one, patch=8, **settings) for one in left]
+    joint = pf.train(left, patch=5, channel_axis=0, **settings)
+    row = table("Noise", "One at a time, RMSE", "Joint, ratio", "Joint with no prior given, ratio")
+    for factor in setup.levels or (3, 10):
+        sigmas = factor * own
+        y = right + sigmas[:, None, None] * np.random.default_rng(0).standard_normal(right.shape)
+        cases = zip(y, singles, sigmas, strict=True)
+        apart = rmse(
+            [pf.denoise(one, prior=prior, noise=sigma) for one, prior, sigma in cases], right
+        )
+        together = (
+            pf.denoise(y, prior=prior, noise=sigmas, channel_axis=0) for prior in (joint, None)
+        )
+        row(
+            f"{factor:g} x its own",
+            f"{apart:.3g}",
+            *(f"{rmse(z, right) / apart:.3f}" for z in together),
+        )

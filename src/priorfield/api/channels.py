@@ -1,0 +1,57 @@
+"""Denoising channels together when no prior was made for them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from priorfield.api.choose_prior import detail_covariance
+from priorfield.api.scaling import measure_contrast, scaled_to
+from priorfield.arrays import Array
+from priorfield.priors.loading import load_prior
+from priorfield.priors.protocol import Prior
+from priorfield.solvers.choice import Solver
+from priorfield.solvers.problem import Callback, Problem
+from priorfield.solvers.result import Estimate
+
+
+def denoise_components(
+    problem: Problem, prior: Prior, solver: Solver, strength: Array | float, callback: Callback
+) -> Estimate:
+    """Denoise the channels' principal components, each with a grey prior.
+
+    What the channels share gathers in the first, where it stands far above the noise. Channels that
+    share nothing are their own components, so they lose nothing.
+    """
+    real = np.minimum.reduce(np.broadcast_to(problem.real, problem.y.shape))
+    scales = problem.channel_scales()
+    column = (slice(None), *(None,) * real.ndim)
+    even = problem.y / scales[column]
+    axes = np.linalg.eigh(detail_covariance(even, real))[1].T[::-1].astype(np.float32)
+    variances = 1 / (problem.weights * scales[column] ** 2)
+    components = np.tensordot(axes, even, 1)
+    converged = True
+
+    def channels() -> Array:
+        return np.tensordot(axes.T, components, 1) * scales[column]
+
+    for n, axis in enumerate(axes):
+        planes = problem.correlation.planes
+        own = planes[np.abs(axis).argmax() % len(planes)]
+        one = replace(
+            problem,
+            y=components[n].copy(),
+            weights=1 / np.tensordot(axis**2, variances, 1),
+            bounds=None,
+            correlation=replace(problem.correlation, planes=(own,)),
+            real=real,
+        )
+        if np.ptp(one.y[real]) == 0:
+            continue
+        fitted = scaled_to(load_prior("photo"), one.y, real)
+        if n == 0 and prior.span is None and abs(np.sign(axis).sum()) == len(axis):
+            fitted = prior.rescaled(float(axis @ (1 / scales)))  # a weighted mean of the channels
+        pixels = strength.mean(axis=0) if isinstance(strength, np.ndarray) else strength
+        estimate = solver(one, fitted, one.y, measure_contrast(one.y, real), pixels)
+        components[n], converged = estimate.x, converged and estimate.converged
+        callback(channels())
+    return Estimate(problem.clip(channels()), None, converged)

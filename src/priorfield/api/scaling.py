@@ -1,0 +1,43 @@
+"""The scale of an image, and a prior in arbitrary units fitted to it."""
+
+from typing import TypeVar
+
+import numpy as np
+
+from priorfield.arrays import Array
+from priorfield.patches import spread_patches
+from priorfield.priors.protocol import Prior
+
+AnyPrior = TypeVar("AnyPrior", bound=Prior)
+
+
+def scaled_to(prior: AnyPrior, values: Array, valid: Array) -> AnyPrior:
+    """A prior in arbitrary units, stretched so that its black and white are the image's."""
+    if prior.span is None:
+        return prior
+    # Medians of blocks, so that neither noise nor a hot pixel counts as contrast.
+    block = (min(4, values.shape[-2]), min(4, values.shape[-1]))
+    levels = np.sort(spread_patches(values, valid, block, 8000))[:, block[0] * block[1] // 2]
+    if len(levels) == 0 or np.ptp(levels) == 0:
+        levels = values[valid]
+    darkest, low, high, brightest = np.quantile(levels.astype(np.float64), [0, 0.005, 0.995, 1])
+    if high > low:  # a small wild spot must not set the scale
+        darkest = max(darkest, low - 4 * (high - low))
+        brightest = min(brightest, high + 4 * (high - low))
+    return prior.rescaled((brightest - darkest) / prior.span or 1.0, darkest)
+
+
+def measure_contrast(values: Array, valid: Array) -> float:
+    """The typical step between adjacent 4x4 blocks, which noise and blur barely change."""
+    side = min(4, values.shape[-2], max(values.shape[-1] // 2, 1))
+    contrasts = []
+    for window in ((side, 2 * side), (2 * side, side)):
+        if all(np.less_equal(window, values.shape[-2:])):
+            patches = spread_patches(values, valid, window, 2000).reshape(-1, *window)
+            halves = np.split(patches.astype(np.float64), 2, axis=1 + (window[1] > window[0]))
+            contrasts.extend(np.abs((halves[0] - halves[1]).mean(axis=(1, 2))))
+    # The mean of all but the largest, so that a small wild spot does not count.
+    typical = np.sort(contrasts)[: len(contrasts) - len(contrasts) // 100].sum() / max(
+        len(contrasts), 1
+    )
+    return float(typical) or float(values[valid].std(dtype=np.float64))

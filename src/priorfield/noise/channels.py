@@ -1,0 +1,20 @@
+"""A noise model for each channel."""
+
+import numpy as np
+
+from priorfield.arrays import Array
+from priorfield.noise.model import Noise
+
+
+class ChannelNoise(tuple[Noise, ...]):
+    """Independent noises, each for one channel's own array."""
+
+    @property
+    def sigma(self) -> Array:
+        return np.array([noise.sigma for noise in self])
+
+    def __str__(self) -> str:
+        return self.describe()
+
+    def describe(self, unit: str | None = None) -> str:
+        return " | ".join(noise.describe(unit) for noise in self)

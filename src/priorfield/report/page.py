@@ -1,0 +1,191 @@
+"""One self-contained HTML page that shows what a solve did."""
+
+import base64
+import html
+import io
+import json
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from importlib import metadata, resources
+from string import Template
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from priorfield.arrays import Array, format_shape, rms
+from priorfield.atomic import PathLike, whole_output
+from priorfield.image import Image, as_image
+from priorfield.noise.model import Noise
+from priorfield.priors.gm_mrf import GMMRF
+from priorfield.report.diagnostics import plot_levels, plot_spectra
+from priorfield.report.figures import plot_images
+from priorfield.report.priors import class_colours
+from priorfield.solvers.result import Result
+
+_SIDE = 768  # larger planes are shown by their middle, since shrinking would hide the noise
+_PIXELS = 2_000_000  # of all the planes shown
+_CT_WINDOWS = {
+    "Soft tissue": (-160, 240),
+    "Lung": (-1350, 150),
+    "Bone": (-450, 1050),
+    "Brain": (0, 80),
+}
+
+
+def write_report(
+    path: PathLike,
+    before: ArrayLike,
+    result: Result[Any],
+    command: Sequence[str] = (),
+    overwrite: bool = False,
+) -> None:
+    """Write the page for `result = solve(before)`, with the `command` that repeats the run.
+
+    Of the input's header it shows only sizes and the unit, and it leaves out any word of the
+    command that holds the patient's name or ID.
+    """
+    first = as_image(before, getattr(result.image, "channel_axis", None))
+    last = as_image(result.image, first.channel_axis)
+    if first.shape != last.shape:
+        raise ValueError("a report needs measurements of the same shape as the result")
+    private = getattr(first.source, "private", [])
+    planes = _Planes(first, last)
+    in_hu = first.unit == "HU" or (result.prior.unit == "HU")
+    rows = (
+        f"<tr><th>{name}</th><td>{html.escape(_without(private, str(fact)))}</td></tr>"
+        for name, fact in _facts(first, last, result).items()
+    )
+    figures = (
+        f'<figure><img alt="{title}" src="data:image/png;base64,{_png(figure)}">'
+        f"<figcaption>{title}</figcaption></figure>"
+        for title, figure in _figures(planes, result, in_hu)
+        if figure is not None
+    )
+    words = ("FILE" if _without(private, word) != word else word for word in command)
+    page = Template(
+        resources.files(__package__).joinpath("page.html").read_text("utf-8")
+    ).substitute(
+        facts="\n".join(rows),
+        figures="\n".join(figures),
+        command=html.escape(shlex.join(words) or "It was run from Python."),
+        data=json.dumps(planes.to_json(in_hu)),
+    )
+    with whole_output(path, overwrite) as draft:
+        draft.write_text(page, "utf-8", "replace")
+
+
+def _without(private: list[str], text: str) -> str:
+    for word in private:
+        # An initial would match nearly anything.
+        pattern = re.escape(word) if len(word) > 2 else rf"(?<![\w.-]){re.escape(word)}(?![\w])"
+        text = re.sub(pattern, "...", text, flags=re.IGNORECASE)
+    return text
+
+
+def _facts(before: Image, after: Image, result: Result[Any]) -> dict[str, object]:
+    change = (after.data - before.data)[before.valid]
+    unit = before.unit or ""
+    return {
+        "Shape": format_shape(before.shape),
+        "Noise": result.noise.describe(unit),
+        "Prior": f"{result.prior.name or 'your own'}: {result.prior}",
+        "Strength": result.strength,
+        "Converged": "yes" if result.converged else "no",
+        "Change": f"{rms(change):.3g} {unit} RMS, {change.mean():+.2g} on average"
+        if change.size
+        else "none",
+        "Version": f"priorfield {metadata.version('priorfield')}",
+    }
+
+
+class _Planes:
+    """The middle of a few planes from all through an image."""
+
+    def __init__(self, before: Image, after: Image) -> None:
+        self.has_channels = before.channel_axis is not None
+        parts = (
+            before.to_planes(before.data),
+            after.to_planes(after.data),
+            before.to_planes(before.valid),
+        )
+        self.shape = parts[0].shape
+        margins = [max(size - _SIDE, 0) // 2 for size in self.shape[-2:]]
+        self.crop: Any = (..., *(slice(margin, margin + _SIDE) for margin in margins))
+        self.before, self.after, self.valid = (part[self.crop] for part in parts)
+        total = int(np.prod(self.shape[:-2]))
+        count = min(total, _PIXELS // int(np.prod(self.before.shape[-2:])), 9)
+        numbers = (2 * np.arange(count) + 1) * total // (2 * count)
+        self.places = [
+            tuple(map(int, np.unravel_index(n, self.shape[:-2] or (1,))))[: len(self.shape) - 2]
+            for n in numbers
+        ]
+        self.middle = self.places[count // 2]
+
+    def to_json(self, in_hu: bool) -> dict[str, Any]:
+        """Only numbers and fixed words, so it is safe inside a script."""
+        shown = [
+            np.array([part[place] for place in self.places])
+            for part in (self.before, self.after, self.valid)
+        ]
+        before, after, valid = shown
+        values = after[valid] if valid.any() else np.zeros(1)
+        low, high = np.quantile(values, [0.002, 0.998]).tolist()
+        change = rms((after - before)[valid]) if valid.any() else 0.0
+        return {
+            "rows": before.shape[1],
+            "columns": before.shape[2],
+            "names": [", ".join(map(str, place)) for place in self.places],
+            "windows": (_CT_WINDOWS if in_hu else {}) | {"Full range": (low, high)},
+            "difference": 3 * change or 1.0,
+            "before": _base64(before),
+            "after": _base64(after),
+        }
+
+
+def _figures(
+    planes: _Planes, result: Result[Any], in_hu: bool
+) -> Iterator[tuple[str, Figure | None]]:
+    place, prior = planes.middle, result.prior
+    before, after, valid = planes.before[place], planes.after[place], planes.valid[place]
+    noise, own = (
+        (result.noise, place)
+        if isinstance(result.noise, Noise)
+        else (result.noise[place[0]], place[1:])
+    )
+    weights: Array | float = 1.0
+    if noise.weights is not None and noise.weights.shape == planes.shape[len(place) - len(own) :]:
+        weights = noise.weights[planes.crop][own]
+    yield "The noise's standard deviation", plot_levels(noise, after, weights, valid)
+    yield (
+        "The spectrum of flat regions",
+        plot_spectra(before, after, valid, -400 if in_hu else -np.inf),
+    )
+    if isinstance(prior, GMMRF):
+        yield "The most probable class of each patch", plot_images({"": _classes(prior, planes)})
+
+
+def _classes(prior: GMMRF, planes: _Planes) -> Array:
+    """From the fewest planes around the middle one that hold a whole patch."""
+    place: list[Any] = list(planes.middle)
+    if prior.channels > 1:
+        place[0] = slice(None)
+    if len(prior.patch) > 2:
+        start = min(max(place[-1] - prior.patch[0] // 2, 0), planes.shape[-3] - prior.patch[0])
+        place[-1] = slice(start, start + prior.patch[0])
+    colours = class_colours(
+        prior.with_channel_axis(0), np.nan_to_num(planes.after[tuple(place)], posinf=0, neginf=0)
+    )
+    return colours[len(colours) // 2] if len(prior.patch) > 2 else colours
+
+
+def _base64(values: Array) -> str:
+    return base64.b64encode(values.astype("<f4").tobytes()).decode()
+
+
+def _png(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=90)
+    return base64.b64encode(buffer.getvalue()).decode()
