@@ -27,7 +27,7 @@ def at_its_best(prior, noisy, photos):
     def method(y, strength):
         return pf.denoise(y, prior=prior, noise=NOISE, strength=strength, bounds=(0, None))
 
-    return best_strength(method, noisy, photos, span=2.5)
+    return best_strength(method, noisy, photos, span=8)
 
 
 def implicit(setup: Setup) -> None:

@@ -14,7 +14,7 @@ def circle(size=512):
 
 
 def attenuation(hu):
-    return (WATER * np.maximum(1 + hu / 1000, 0) * circle(len(hu))).astype(np.float32)
+    return (WATER * np.maximum(1 + hu / 1000, 0) * circle(hu.shape[-1])).astype(np.float32)
 
 
 def projector(size, angles):
@@ -53,3 +53,22 @@ def own_noise(hu):
         -1, 64
     )
     return np.quantile(blocks[np.abs(blocks.mean(axis=1)) < 300].std(axis=1), 0.1)
+
+
+def scan(hu, views, photons, seed):
+    """Noisy line integrals, their counts and their angles. The object is finer than the image."""
+    angles = np.linspace(0, np.pi, views, endpoint=False)
+    fine = ndimage.zoom(attenuation(hu), 2, order=3, mode="grid-constant", grid_mode=True)
+    integrals = (
+        (PIXEL / 2 * projector(len(fine), angles).FP(fine)).reshape(views, -1, 2).mean(axis=2)
+    )
+    counts = np.random.default_rng(seed).poisson(photons * np.exp(-integrals)).clip(1)
+    return np.log(photons / counts).astype(np.float32), counts.astype(np.float32), angles
+
+
+def error_in_hu(image, hu):
+    return (
+        float(np.sqrt(np.mean((image - attenuation(hu))[..., circle(hu.shape[-1])] ** 2)))
+        * 1000
+        / WATER
+    )

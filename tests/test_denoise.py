@@ -95,6 +95,17 @@ def test_a_wild_pixel_does_not_spread(photo, bad):
     assert rmse(actual[others], expected[others]) < 1
 
 
+def test_a_masked_array_stays_masked(photo):
+    y = np.ma.masked_less(np.where(photo < 20, -9999, noisy(photo, 5)), -999)
+    assert_array_equal(pf.denoise(y, noise=5).mask, photo < 20)
+
+
+@pytest.mark.parametrize("scale", [1 / 255, 257])
+def test_a_trained_prior_refuses_an_image_on_another_scale(photo, scale):
+    with pytest.raises(ValueError, match="rescaled"):
+        pf.denoise(scale * photo, prior=pf.train(photo, patch=3, components=2), noise=scale)
+
+
 def test_metal_does_not_ring(head):
     clean = head.copy()
     clean[100:106, 100:106] = 20_000

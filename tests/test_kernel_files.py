@@ -42,6 +42,8 @@ def test_a_picture_is_a_kernel_too(tmp_path, name):
         ("1 2 3\n4 5", "line 2 has 2 numbers"),
         ("1,,3\n4,5,6", "line 1 has ''"),
         ("l 2 1\n2 4 2\n1 2 1", "line 1 has 'l'"),
+        ("#DIV/0!,2,1\n2,4,2", "line 1 has '#DIV/0!'"),
+        ("about 1,2,1\n2,4,2", "line 1 has 'about'"),
         ("0,05,0,9,0,05", "commas"),
         ("0,1,2\n1,2,1\n2,4,2\n1,2,1", "index"),
     ],

@@ -52,7 +52,7 @@ def test_noise_that_overlapping_slices_share_is_found(volume, rng):
 def test_colour_gets_the_colour_prior():
     clean = astronaut()[30:190, 150:310].astype(float)
     y = noisy(clean, 25)
-    result = pf.solve(y, channel_axis=-1)
+    result = pf.solve(y)
     assert result.prior.name == "photo-rgb"
     apart = np.moveaxis(one_at_a_time(np.moveaxis(y, -1, 0), [25] * 3), 0, -1)
     assert rmse(result.image, clean) < 0.87 * rmse(apart, clean)

@@ -1,3 +1,4 @@
+from .api.fbp import fbp as fbp
 from .api.prox import prox as prox
 from .api.solve import denoise as denoise
 from .api.solve import reconstruct as reconstruct
@@ -31,3 +32,7 @@ from .report.priors import plot_errors as plot_errors
 from .report.priors import plot_scatter as plot_scatter
 from .report.priors import plot_weights as plot_weights
 from .solvers.result import Result as Result
+from .tomography.fan import FanBeam as FanBeam
+from .tomography.parallel import ParallelBeam as ParallelBeam
+from .tomography.preparation import Scan as Scan
+from .tomography.preparation import prepare_scan as prepare_scan

@@ -47,3 +47,20 @@ def local_mean(values: Array, side: int) -> Array:
     rows, columns = values.shape[-2:]
     across = sum(padded[..., n : n + columns] / side for n in range(side))
     return np.asarray(sum(np.asarray(across)[..., n : n + rows, :] / side for n in range(side)))
+
+
+def fill_lines(values: Array, known: Array) -> Array:
+    """Gaps bridged along the last axis, or along the first for a line with nothing known."""
+    if known.all():
+        return values
+    filled, places = np.where(known, values, 0), np.arange(values.shape[-1])
+    some = np.maximum.reduce(known, axis=-1)
+    for line in map(tuple, np.argwhere(some & ~known.all(axis=-1))):
+        filled[line] = np.interp(places, places[known[line]], values[line][known[line]])
+    if some.all():
+        return filled
+    views = (
+        np.moveaxis(filled, 0, -2),
+        np.moveaxis(np.broadcast_to(some[..., None], known.shape), 0, -2),
+    )
+    return np.moveaxis(fill_gaps(*views), -2, 0)

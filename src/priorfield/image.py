@@ -1,10 +1,12 @@
 """Pixel values, with what is known about them."""
 
 import math
+import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
 from priorfield.arrays import Array, format_shape, positive, real_array
@@ -55,13 +57,14 @@ class Image:
                 self.data = values.astype(np.float32, copy=False)
         except FloatingPointError:
             raise ValueError(f"the image has values past float32's {_LARGEST:.1e}") from None
+        if channel_axis is not None:
+            channel_axis = normalize_axis_index(channel_axis, values.ndim, "channel_axis")
+        elif spacing is None and values.ndim > 2 and values.shape[-1] in (3, 4):
+            # No image is that narrow, so these are colours.
+            channel_axis = values.ndim - 1 if values.shape[-2] > 8 else None
         axes = values.ndim - (channel_axis is not None)
         if axes < 2:
             raise ValueError(f"an image needs rows and columns, but has the shape {values.shape}")
-        if channel_axis is not None:
-            channel_axis = np.lib.array_utils.normalize_axis_index(
-                channel_axis, values.ndim, "channel_axis"
-            )
         self.spacing = None if spacing is None else _checked_spacing(spacing, axes)
         self.valid = np.isfinite(self.data)
         if valid is None:
@@ -114,6 +117,8 @@ class Image:
 
 
 def as_image(values: ArrayLike, channel_axis: int | None = None) -> Image:
+    if isinstance(values, str | os.PathLike):
+        raise ValueError(f"{values!r} is not an array of numbers; open a file with pf.read")
     if not isinstance(values, Image):
         return Image(values, channel_axis=channel_axis)
     return values if channel_axis is None else replace(values, channel_axis=channel_axis)

@@ -1,5 +1,7 @@
 """Which prior serves an image, and at what scale."""
 
+import os
+
 import numpy as np
 
 from priorfield.api.measurements import Measurements
@@ -18,8 +20,12 @@ _COMPARED = 5  # the side of the patches on which priors are compared
 
 def given_prior(prior: Prior | PathLike, unit: str | None, has_channels: bool) -> Prior:
     """The user's own choice, if it fits the image."""
-    if not isinstance(prior, Prior):
+    if isinstance(prior, str | os.PathLike):
         prior = load_prior(prior)
+    if not isinstance(prior, Prior):
+        raise ValueError(
+            f"{type(prior).__name__} is no prior; wrap a density in ImplicitMRF, a mixture in GMMRF"
+        )
     if prior.channels > 1 and not has_channels:
         raise ValueError(
             f"the prior has {prior.channels} channels, but the image names none; if it has "

@@ -15,6 +15,7 @@ from priorfield.operators.mask import Mask
 from priorfield.operators.protocol import Identity, Operator, adjoint_test
 from priorfield.operators.subsample import Subsample
 from priorfield.operators.wrappers import ChannelsFirst, as_operator
+from priorfield.tomography.beam import Beam
 
 
 class Measurements:
@@ -25,6 +26,7 @@ class Measurements:
         self.is_direct = operator is None
         """Whether the measurements are the image's own pixels."""
         self._returns_image = isinstance(y, Image)
+        self._masked = self.is_direct and isinstance(y, np.ma.MaskedArray)
         self._in_place = isinstance(self._given, Identity | Blur)
         self.is_picture = self._in_place or isinstance(self._given, Subsample)
         self.operator: Operator = self._given
@@ -43,20 +45,21 @@ class Measurements:
         if operator is None:
             self.values, self.known = fill_gaps(values, valid), valid
             return
-        self.shape = self.operator.adjoint(np.zeros_like(values)).shape
-        expected = self._check_operator(values.shape)
+        outside = not self.is_picture and not isinstance(self._given, Beam)
+        expected = self._check_outside_operator(values) if outside else values.shape
+        if self.is_picture:
+            self.operator.adjoint(np.zeros_like(values))  # it checks the shape
         self.known = valid.reshape(expected) & self.operator.measured
         self.values = np.where(self.known, values.reshape(expected), np.float32(0))
         if not self.known.any():
             raise ValueError("no measurement is known: all are missing, padding or not finite")
 
-    def _check_operator(self, given: tuple[int, ...]) -> tuple[int, ...]:
-        """The shape of the operator's measurements, which `given` may be a flat form of."""
-        if len(self.shape) < 2:
+    def _check_outside_operator(self, values: Array) -> tuple[int, ...]:
+        """The shape of the operator's measurements, which `values` may be a flat form of."""
+        given, shape = values.shape, self.operator.adjoint(np.zeros_like(values)).shape
+        if len(shape) < 2:
             raise ValueError("the operator's image has no rows and columns; give its shape")
-        if self.is_picture:
-            return given
-        expected = self.operator.forward(np.zeros(self.shape, np.float32)).shape
+        expected = self.operator.forward(np.zeros(shape, np.float32)).shape
         if expected != given and (
             min(len(expected), len(given)) > 1 or np.prod(expected) != np.prod(given)
         ):
@@ -64,7 +67,7 @@ class Measurements:
                 f"the operator gives measurements of {format_shape(expected)}, "
                 f"but y is {format_shape(given)}"
             )
-        adjoint_test(self.operator, self.shape)
+        adjoint_test(self.operator, shape)
         return expected
 
     @property
@@ -90,7 +93,7 @@ class Measurements:
     @property
     def unit(self) -> str | None:
         """The unit of the image to be found."""
-        return self.image.unit if self.is_picture else None
+        return self.image.unit if self.is_picture else self._given.unit
 
     def array(self, x: Array, bounds: tuple[float, float] | None, exact: bool = False) -> Array:
         """The estimate in the user's layout, with padding, and any `exact` pixels, as they were."""
@@ -110,6 +113,8 @@ class Measurements:
 
     def picture(self, restored: Array, processing: str) -> Image | Array:
         """`restored`, as an `Image` if the measurements were one."""
+        if self._masked:
+            return np.ma.masked_array(restored, ~self.image.valid)
         if not self._returns_image:
             return restored
         if self._in_place:
@@ -119,5 +124,7 @@ class Measurements:
         if spacing is not None and isinstance(self._given, Subsample):
             factors = (1,) * (len(spacing) - len(self._given.factors)) + self._given.factors
             spacing = tuple(np.divide(spacing, factors))
+        if isinstance(self._given, Beam):
+            spacing = (np.nan,) * (restored.ndim - 2) + (self._given.pixel,) * 2
         axis = self.image.channel_axis
         return Image(restored, spacing, self.unit, channel_axis=axis, processing=processing)

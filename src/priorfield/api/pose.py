@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -10,21 +11,24 @@ from priorfield.api.measurements import Measurements
 from priorfield.arrays import Array
 from priorfield.fill import fill_gaps, local_mean
 from priorfield.noise.channels import ChannelNoise
-from priorfield.noise.level import white_level
+from priorfield.noise.level import transmission_weights, white_level
 from priorfield.noise.model import Noise
 from priorfield.noise.spectrum import Correlation, autocorrelation
 from priorfield.noise.stabilise import Stabiliser
 from priorfield.solvers.problem import Problem
+from priorfield.tomography.beam import Beam
 
 Limits = tuple[float, float] | None
-GivenNoise = Noise | float | Sequence[Noise | float] | None
+GivenNoise = Noise | float | Sequence[Noise | float] | Literal["auto"] | None
 
 _WIDEST_RATIO = 1e8  # of a weight to the median; beyond it nothing changes but the rounding
 
 
 def as_noise(noise: GivenNoise) -> Noise | ChannelNoise:
-    if noise is None or isinstance(noise, Noise):
-        return noise or Noise()
+    if isinstance(noise, Noise):
+        return noise
+    if noise is None or (isinstance(noise, str) and noise == "auto"):
+        return Noise()
     if isinstance(noise, Iterable) and np.ndim(noise) == 1:  # type: ignore[arg-type]
         return ChannelNoise(one if isinstance(one, Noise) else Noise(one) for one in noise)
     if isinstance(noise, str) or np.ndim(noise):  # type: ignore[arg-type]
@@ -66,8 +70,15 @@ def _settled(noise: Noise, measured: Measurements) -> Noise:
     if measured.is_direct and noise.weights is None:
         found = Noise.estimate(measured.image)
         return found if noise.spectrum is None else replace(found, spectrum=noise.spectrum)
+    block = measured.operator.noise_block
+    if isinstance(measured.operator, Beam):
+        measured.operator.by_slice(measured.values)  # it checks the shape
+        if noise.weights is None:
+            noise = replace(
+                noise, weights=transmission_weights(measured.values, measured.known, block)
+            )
     weights, scale = _relative_weights(noise, measured)
-    level = white_level(measured.values, measured.known & (weights > 0), weights)
+    level = white_level(measured.values, measured.known & (weights > 0), weights, block)
     return replace(noise, sigma=level / scale)
 
 
@@ -77,6 +88,8 @@ def pose(
     """The problem, and the function that takes its solution back to the measurements' values."""
     if isinstance(noise, Noise):
         problem, unstabilise = _pose_one(measured, noise, bounds)
+        measured.operator = measured.operator.suited_to(problem.y, problem.weights > 0)
+        problem = replace(problem, operator=measured.operator)
         return problem.with_gain(), unstabilise
     posed = (_pose_one(measured.channel(n), one, bounds) for n, one in enumerate(noise))
     problems, inverses = zip(*posed, strict=True)

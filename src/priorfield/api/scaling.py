@@ -6,6 +6,7 @@ import numpy as np
 
 from priorfield.arrays import Array
 from priorfield.patches import spread_patches
+from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.protocol import Prior
 
 AnyPrior = TypeVar("AnyPrior", bound=Prior)
@@ -14,6 +15,8 @@ AnyPrior = TypeVar("AnyPrior", bound=Prior)
 def scaled_to(prior: AnyPrior, values: Array, valid: Array) -> AnyPrior:
     """A prior in arbitrary units, stretched so that its black and white are the image's."""
     if prior.span is None:
+        if prior.unit is None and isinstance(prior, GMMRF):
+            _check_scale(prior, values, valid)
         return prior
     # Medians of blocks, so that neither noise nor a hot pixel counts as contrast.
     block = (min(4, values.shape[-2]), min(4, values.shape[-1]))
@@ -25,6 +28,19 @@ def scaled_to(prior: AnyPrior, values: Array, valid: Array) -> AnyPrior:
         darkest = max(darkest, low - 4 * (high - low))
         brightest = min(brightest, high + 4 * (high - low))
     return prior.rescaled((brightest - darkest) / prior.span or 1.0, darkest)
+
+
+def _check_scale(prior: GMMRF, values: Array, valid: Array) -> None:
+    """Without units to compare, an 8-bit prior on a 0..1 or 16-bit image would just do nothing."""
+    sample = np.abs(values[valid][:: values.size // 100_003 + 1])
+    found = float(np.quantile(sample, 0.99))
+    variances = np.einsum("kii->ki", prior.covariances)
+    expected = float(np.sqrt(prior.weights @ (prior.means**2 + variances).mean(axis=1)))
+    if found > 0 and not expected / 50 < found < expected * 100:
+        raise ValueError(
+            f"the prior is for values of about {expected:.3g}, but the image's reach {found:.3g}; "
+            "convert one to the other's scale, as with prior.rescaled(scale)"
+        )
 
 
 def measure_contrast(values: Array, valid: Array) -> float:

@@ -29,6 +29,8 @@ def pixel_strengths(strength: Strength, measured: Measurements) -> Array | float
     for name in strength:
         if isinstance(name, str) and name not in TISSUES:
             raise ValueError(f"a tissue is a range or one of {', '.join(TISSUES)}, not {name!r}")
+        if isinstance(name, str) and measured.unit != "HU" and measured.values.min() >= 0:
+            raise ValueError(f"{name} is a range of HU, which this image is not in; give a range")
     strength = {TISSUES.get(tissue, tissue): value for tissue, value in strength.items()}
     ranges = sorted(strength)
     edges = np.ravel(ranges)

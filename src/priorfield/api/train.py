@@ -6,9 +6,10 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from priorfield.api.choose_prior import given_prior
+from priorfield.api.pose import GivenNoise
 from priorfield.api.scaling import scaled_to
 from priorfield.api.training_images import Source, TrainingImages
-from priorfield.api.training_noise import EvenNoise, TrainingNoise
+from priorfield.api.training_noise import EvenNoise
 from priorfield.arrays import Array, Shape, count, format_shape, positive
 from priorfield.atomic import PathLike
 from priorfield.kernels.patches import shrink_detail
@@ -29,7 +30,7 @@ def train(
     images: Source | Iterable[Source],
     kind: Kind = "gm-mrf",
     *,
-    noise: TrainingNoise = None,
+    noise: GivenNoise = None,
     start: Prior | PathLike | None = None,
     patch: Sequence[int] | int | None = None,
     components: int = 64,

@@ -1,7 +1,5 @@
 """The noise of training images, brought to one level and one covariance."""
 
-from typing import Literal
-
 import numpy as np
 
 from priorfield.api.measurements import Measurements
@@ -9,16 +7,12 @@ from priorfield.api.pose import GivenNoise, as_noise, pose, settled_noise
 from priorfield.arrays import Array, Shape
 from priorfield.image import Image
 
-TrainingNoise = GivenNoise | Literal["auto"]
-
 
 class EvenNoise:
     """Treats each image's noise just as denoising it would, and averages what it found."""
 
-    def __init__(self, noise: TrainingNoise, patch: Shape, channels: int) -> None:
-        if isinstance(noise, str) and noise != "auto":
-            raise ValueError(f'noise must be a number, a Noise or "auto", but is {noise!r}')
-        self._noise = as_noise(None if isinstance(noise, str) else noise)
+    def __init__(self, noise: GivenNoise, patch: Shape, channels: int) -> None:
+        self._noise = as_noise(noise)
         self._patch, self._channels = patch, channels
         self._sigmas: list[float] = []
         self._shapes = np.zeros((int(np.prod(patch)) * channels,) * 2)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cyclopts import App
 
-from priorfield.cli import deblur, demo, denoise, inpaint, inspect, train
+from priorfield.cli import deblur, demo, denoise, inpaint, inspect, reconstruct, train
 from priorfield.cli.console import FAULTS, command_line
 
 app = App(
@@ -17,6 +17,7 @@ for command in (
     denoise.denoise,
     deblur.deblur,
     inpaint.inpaint,
+    reconstruct.reconstruct,
     train.train,
     inspect.inspect,
     demo.demo,

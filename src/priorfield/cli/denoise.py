@@ -28,7 +28,7 @@ def denoise(
     strength = dict(map(_tissue_strength, tissue)) if tissue else options.strength
 
     def keywords(image: "pf.Image") -> dict[str, Any]:
-        noise = None if options.noise is None else pf.Noise.estimate(image, options.noise)
+        noise = None if options.noise == "auto" else pf.Noise.estimate(image, options.noise)
         return {"keep": keep, "strength": strength, "noise": noise}
 
     options.run(paths, keywords)

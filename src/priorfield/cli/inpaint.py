@@ -18,7 +18,7 @@ def inpaint(
     known: Path | None = None,
     options: Restoring = DEFAULTS,
 ) -> None:
-    """Fill in missing pixels. The others stay as they are, unless --noise is given.
+    """Fill in missing pixels. The others stay as they are, unless --noise is a number.
 
     Args:
         missing: An image that is white where pixels are missing, and black elsewhere.
@@ -29,7 +29,9 @@ def inpaint(
         raise ValueError("give one mask, with either --missing or --known")
     white = _white_pixels(pf.read(path))
     mask = pf.Mask(white if known else ~white)
-    replace(options, noise=options.noise or 0.0).run(paths, lambda _: {"operator": mask})
+    replace(options, noise=0.0 if options.noise == "auto" else options.noise).run(
+        paths, lambda _: {"operator": mask}
+    )
 
 
 def _white_pixels(mask: "pf.Image") -> Array:

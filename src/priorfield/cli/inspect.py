@@ -36,7 +36,12 @@ def _pixel_size(spacing: tuple[float, ...] | None) -> str:
 def _prior_facts(prior: "pf.Prior") -> dict[str, object]:
     return {
         "prior": prior,
-        "unit": prior.unit or ("any; it is scaled to each image" if prior.span else "not named"),
+        "unit": prior.unit
+        or (
+            f"any; its range of {prior.span:g} is scaled to each image"
+            if prior.span
+            else "not named"
+        ),
         "pixel size": _pixel_size(prior.spacing),
         "credits": prior.credits or "none",
     }

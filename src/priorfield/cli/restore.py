@@ -24,8 +24,8 @@ Keywords = Callable[["pf.Image"], dict[str, Any]]
 class Restoring:
     prior: str | None = None
     """A shipped prior's name, a prior file, or qggmrf. By default one is chosen."""
-    noise: float | None = None
-    """The standard deviation in a flat region, in the image's unit. By default it is estimated."""
+    noise: float | Literal["auto"] = "auto"
+    """The standard deviation in a flat region, in the image's unit, or auto."""
     strength: float = 1.0
     """Larger is smoother."""
     method: Literal["auto", "map"] = "auto"
@@ -96,7 +96,7 @@ class Restoring:
             if self.report is not None:
                 pf.write_report(self.report, image, result, command_line.get(), self.overwrite)
         print(
-            f"{output}: noise{' (estimated)' if self.noise is None else ''} "
+            f"{output}: noise{' (estimated)' if self.noise == 'auto' else ''} "
             f"{result.noise.describe(image.unit)}; "
             f"prior{' (chosen)' if self.prior is None else ''} {result.prior.name}; "
             f"strength {result.strength}; {time.perf_counter() - started:.1f} s"

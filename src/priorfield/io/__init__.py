@@ -1,6 +1,7 @@
 """Images from files and folders, and back."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from numpy.typing import ArrayLike
@@ -58,10 +59,12 @@ def _is_folder(path: PathLike, image: Image) -> bool:
     return not _from_dicom(image) or image.source.paths[0].is_dir()
 
 
-def check_destination(path: PathLike, image: Image, overwrite: bool) -> None:
-    """Raise the error that `write` would raise about `path`."""
+def check_destination(
+    path: PathLike, image: Image, overwrite: bool, inputs: Sequence[Path] = ()
+) -> None:
+    """Raise the error that `write` would raise about `path`, which must also spare the `inputs`."""
     target, folder = Path(path).resolve(), _is_folder(path, image)
-    if any(source.is_relative_to(target) for source in getattr(image.source, "paths", [])):
+    if any(source.is_relative_to(target) for source in getattr(image.source, "paths", inputs)):
         raise ValueError(f"{path} is or holds the input; write somewhere else")
     check_writable(path, overwrite, folder)
     if folder and target.exists():

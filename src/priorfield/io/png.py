@@ -1,7 +1,7 @@
 """PNG, of 8 or 16 bits. Palettes and fewer bits are promoted to 8."""
 
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -45,8 +45,6 @@ def _kept_chunks(encoded: bytes) -> bytes:
 
 
 def write(path: Path, image: Image) -> None:
-    if image.channel_axis is None and image.shape[2:] in ((3,), (4,)):
-        image = replace(image, channel_axis=-1, spacing=None)
     source, axis = image.source, image.channel_axis
     values = image.data[..., None] if axis is None else np.moveaxis(image.data, axis, -1)
     if values.ndim != 3 or values.shape[-1] not in (1, 3, 4):

@@ -48,7 +48,7 @@ def _estimate_grey(image: Image, sigma: float | None) -> Noise:
 def _estimate(values: Array, valid: Array, in_hu: bool) -> tuple[Noise, float]:
     """The noise, and its standard deviation in a typical flat region."""
     blocks = measure_blocks(values, valid)
-    white = blocks.white_level()
+    white = blocks.cautious_level()
     if white == 0:
         return Noise(0.0), 0.0
     darkest = np.quantile(blocks.means, 0.02)

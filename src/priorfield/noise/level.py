@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.fft import dctn
 
-from priorfield.arrays import Array, format_shape
+from priorfield.arrays import Array, Shape, format_shape
+from priorfield.fill import fill_lines, local_mean
 from priorfield.patches import patches_at, spread
 
-_SIDE = 8
 _BLOCKS = 16_000
 
 
@@ -38,6 +38,13 @@ class Blocks(NamedTuple):
         # Where even these blocks hold texture, the finest coefficients hold the least of it.
         return float(np.sqrt(min(flat.fine.mean(), 1.15 * flat.finest.mean())))
 
+    def cautious_level(self) -> float:
+        """Lower still if the spectrum falls to its very end, since no noise has shown itself."""
+        level, flat = self.white_level(), self.flattest(0.1) if len(self.fine) else None
+        if flat is None or not level or flat.coarse.mean() < 2 * flat.fine.mean():
+            return level
+        return level * float(np.sqrt(min(flat.finest.mean() / flat.fine.mean(), 1)))
+
 
 def clipped_blocks(blocks: Array, extremes: tuple[float, float]) -> Array:
     """Which rows hide their noise: clamped air, saturated highlights and painted areas."""
@@ -46,10 +53,16 @@ def clipped_blocks(blocks: Array, extremes: tuple[float, float]) -> Array:
     return (at_limits > 0.04 * blocks.shape[-1]) | (repeats > 0.8 * blocks.shape[-1])
 
 
-def measure_blocks(values: Array, valid: Array, weights: Array | None = None) -> Blocks:
+def measure_blocks(
+    values: Array, valid: Array, weights: Array | None = None, block: Shape = (8, 8)
+) -> Blocks:
     """With `weights`, the powers are those that a weight of 1 would leave."""
-    block = (_SIDE, _SIDE)
-    if values.ndim < 2 or min(values.shape[-2:]) < 2 * _SIDE:
+    if (
+        values.ndim < 2
+        or np.less(
+            values.shape[-2:], np.minimum(2 * np.array(block) - (np.array(block) == 1), 32)
+        ).any()
+    ):
         raise ValueError(
             f"an image of {format_shape(values.shape)} is too small to estimate its noise; "
             "give the level as noise= (--noise)"
@@ -61,13 +74,13 @@ def measure_blocks(values: Array, valid: Array, weights: Array | None = None) ->
     power = dctn(blocks.reshape(-1, *block), axes=(1, 2), norm="ortho").reshape(blocks.shape) ** 2
     if weights is not None:
         power /= (1 / patches_at(weights, block, chosen[usable])).mean(axis=1, keepdims=True)
-    frequency = np.add.outer(np.arange(_SIDE), np.arange(_SIDE)).ravel()
-    bands = np.array([(frequency > 0) & (frequency < _SIDE), frequency >= _SIDE, frequency > 10])
+    frequency = np.indices(block).sum(axis=0).ravel() / (sum(block) - 2)
+    bands = np.array([(frequency > 0) & (frequency < 0.55), frequency >= 0.55, frequency > 0.75])
     return Blocks(blocks.mean(axis=1), *(bands @ power.T / bands.sum(axis=1, keepdims=True)))
 
 
-def white_level(values: Array, valid: Array, weights: Array | None = None) -> float:
-    return measure_blocks(values, valid, weights).white_level()
+def white_level(values: Array, valid: Array, weights: Array | None, block: Shape) -> float:
+    return measure_blocks(values, valid, weights, block).white_level()
 
 
 def photon_curve(blocks: Blocks) -> tuple[float, float, float] | None:
@@ -98,3 +111,20 @@ def photon_curve(blocks: Blocks) -> tuple[float, float, float] | None:
     # The line runs down to the darkest pixels, or to where little variance is left.
     offset = max(means[0] - 3 * abs(dark) ** 0.5, means[0] + (variances[0] / 10 - dark) / gain)
     return float(np.sqrt(dark + gain * (offset - means[0]))), float(gain), float(offset)
+
+
+def transmission_weights(line_integrals: Array, valid: Array, block: Shape) -> Array:
+    """`exp(-b y)`, as photon counts are, with the `b` that the noise shows."""
+    blocks = measure_blocks(line_integrals, valid, None, block)
+    order = np.argsort(blocks.means)
+    groups = [Blocks(*(part[some] for part in blocks)) for some in np.array_split(order, 8)]
+    rate = 0.0
+    if len(order) >= 400 and np.ptp(blocks.means) > 0:
+        means = np.array([group.means.mean() for group in groups])
+        variances = np.array([group.white_level() ** 2 for group in groups])
+        if variances.min() > 0:
+            rate = np.clip(
+                np.polyfit(means, np.log(variances), 1)[0], 0, min(1.2, 10 / np.ptp(means))
+            )
+    smooth = local_mean(fill_lines(line_integrals, valid)[..., None, :], 3)[..., 0, :]
+    return np.exp(-np.float32(rate) * (smooth - smooth.min()))

@@ -28,7 +28,7 @@ class Mask(Identity):
         if np.shape(x)[-self.known.ndim :] != self.known.shape:
             raise ValueError(
                 f"the mask is {format_shape(self.known.shape)}, "
-                f"but the image is {format_shape(np.shape(x))}"
+                f"but the image is {format_shape(np.shape(x)[-self.known.ndim :])}"
             )
         return np.where(self.known, x, 0)
 

@@ -3,12 +3,27 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from priorfield.arrays import Array, Shape, rms
 
 Linear = Callable[[Array], Array]
+
+
+class Pace(NamedTuple):
+    """How much work a GM-MRF's default estimator gives the operator."""
+
+    stages: int = 9
+    """The number of widths, with two passes at each."""
+    steps: int = 4
+    """Of conjugate gradients in each pass."""
+    floor: float = 0.42
+    """The last width if there is no noise, as a share of the image's contrast."""
+    pull: float = 0.41
+    """The weight of the filtered image against the measurements."""
+    momentum: float = 0.66
 
 
 class Operator(ABC):
@@ -19,11 +34,24 @@ class Operator(ABC):
     measured: Array | bool = True
     """False where a measurement is missing, whatever value stands there."""
 
+    unit: str | None = None
+    """The image's, if it is not that of the measurements."""
+    noise_block: tuple[int, int] = (8, 8)
+    """The blocks of measurements from which their noise is estimated."""
+
+    @property
+    def pace(self) -> Pace:
+        return Pace()
+
     @abstractmethod
     def forward(self, x: Array) -> Array: ...
 
     @abstractmethod
     def adjoint(self, y: Array) -> Array: ...
+
+    def suited_to(self, y: Array, known: Array) -> Self:
+        """The operator to solve with, once it has seen and checked the measurements."""
+        return self
 
     def first_guess(self, y: Array, known: Array) -> Array | None:
         """A rough image from the `known` measurements, or `None` to leave that to the solver."""

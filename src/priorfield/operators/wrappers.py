@@ -86,7 +86,7 @@ class Matrix(Functions):
         if math.prod(shape) != length:
             raise ValueError(
                 f"an array of {format_shape(shape)} does not fit a "
-                f"{self._rows}x{self._columns} matrix"
+                f"{self._rows}x{self._columns} matrix; for a blur kernel, pass Blur(kernel)"
             )
 
     def forward(self, x: Array) -> Array:

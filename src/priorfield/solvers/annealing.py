@@ -1,6 +1,7 @@
 """The default estimator for a mixture: passes of the widened prior, each narrower than the last."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,11 +11,6 @@ from priorfield.priors.schedule import Pass
 from priorfield.progress import track
 from priorfield.solvers.problem import Callback, Problem
 from priorfield.solvers.result import Estimate
-
-# These, and the widths in `anneal`, gave the least error in deblurring and inpainting validation
-# photos.
-_PASS = Pass(temperature=1.7, taper=0.22, vote=0.25)
-_WIDTHS, _PULL, _MEMORY = 9, 0.41, 0.66
 
 
 def anneal_noise(
@@ -46,18 +42,20 @@ def anneal(
     problem: Problem, prior: GMMRF, x: Array, contrast: float, strength: float, callback: Callback
 ) -> Estimate:
     """Any operator: ADMM with momentum, whose prior step is a filter that narrows as it goes."""
+    pace, unbounded = problem.operator.pace, replace(problem, bounds=None)
     noise = problem.image_noise * math.sqrt(strength)
-    last = math.hypot(1.06 * noise**0.55 * contrast**0.45, 0.42 * contrast)
-    widths = np.geomspace(max(1.9 * contrast, 1.5 * last), last, _WIDTHS).tolist()
-    patch_filter = prior.widened()
+    # The constants gave the least error on blurred, masked and projected validation images.
+    last = math.hypot(1.06 * noise**0.55 * contrast**0.45, pace.floor * contrast)
+    widths = np.geomspace(max(1.9 * contrast, 1.5 * last), last, pace.stages).tolist()
+    patch_filter, step = prior.widened(), Pass(temperature=1.7, taper=0.22, vote=0.25)
     estimate, ahead, dual = x, x, np.zeros_like(x)
     for stage, width in enumerate(track(widths, "Restoring", len(widths))):
-        one_pass = patch_filter.prepare(width, _PASS, prior.schedule.stride + 1)
-        pull = _PULL * strength * (problem.sigma / width) ** 2
+        one_pass = patch_filter.prepare(width, step, prior.schedule.stride + 1)
+        pull = pace.pull * strength * (problem.sigma / width) ** 2
         for turn in range(2 * stage, 2 * stage + 2):
-            x = problem.pulled_towards(ahead - dual, pull, x, steps=4)
+            x = unbounded.pulled_towards(ahead - dual, pull, x, pace.steps)
             before, estimate = estimate, problem.clip(one_pass(x + dual, turn, None))
-            dual = _MEMORY * (dual + x - estimate)
-            ahead = estimate + _MEMORY * (turn > 0) * (estimate - before)
+            dual = 0.66 * (dual + x - estimate)
+            ahead = estimate + pace.momentum * (turn > 0) * (estimate - before)
             callback(estimate)
     return Estimate(estimate)

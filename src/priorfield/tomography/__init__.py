@@ -1,0 +1,1 @@
+"""CT geometries, filtered back-projection, and the preparation of raw scans."""

@@ -1,0 +1,64 @@
+"""Mistakes that would otherwise give a wrong image without a word."""
+
+import numpy as np
+
+from priorfield.arrays import Array
+
+
+def check_angles(angles: Array) -> Array:
+    if angles.ndim != 1:
+        raise ValueError(f"angles must be a list, but have the shape {angles.shape}")
+    if np.ptp(angles) > 4 * np.pi + 0.1:
+        raise ValueError(
+            f"the angles span {np.ptp(angles):.4g}, so they look like degrees; pass "
+            "np.deg2rad(angles), or if they are radians, angles % (2 * np.pi)"
+        )
+    return angles
+
+
+def _edges(sinograms: Array) -> Array:
+    """The mean of the outermost detectors at each end, for each view."""
+    return np.array([sinograms[..., :3].mean(axis=(0, 2)), sinograms[..., -3:].mean(axis=(0, 2))])
+
+
+def looks_raw(sinograms: Array) -> bool:
+    """Whether it is bright at the edges and dark in the middle, at the level of counts or of 1."""
+    edge = _edges(sinograms).mean(axis=1).max()
+    lit = edge > 20 or (0.85 < edge < 1.15 and np.quantile(sinograms, 0.99) < 1.2 * edge)
+    return bool(lit and edge > 1.02 * sinograms.mean())
+
+
+def check_line_integrals(sinograms: Array) -> None:
+    """`sinograms` are (slices, views, detectors)."""
+    if looks_raw(sinograms):
+        raise ValueError(
+            "the sinogram looks like raw counts or transmission, not line integrals; "
+            "pass -log(counts / flat), or use prepare_scan"
+        )
+    if sinograms.shape[1] == sinograms.shape[2] > 8:
+        # Every view sees the same total, but no two detectors do.
+        by_view, by_detector = (sinograms.sum(axis=(0, axis)).std() for axis in (2, 1))
+        if by_view > 5 * by_detector:
+            raise ValueError("the sinogram looks transposed; it must be (views, detectors)")
+
+
+def overhang(views: Array) -> tuple[Array, Array]:
+    """Each view's value at the outer edge of its first detector, and how far the object goes on.
+
+    Near a round edge, the square of a line integral falls linearly.
+    """
+    count = min(max(views.shape[-1] // 64, 4), views.shape[-1])
+    squares = np.maximum(views[..., :count], 0) ** 2
+    places = np.arange(count) + 0.5
+    slopes = squares @ (places - places.mean()) / (count * places.var() or 1)
+    edges = np.maximum(squares.mean(axis=-1) - slopes * places.mean(), 0)
+    longest = views.shape[-1] / 4
+    return np.sqrt(edges), edges / np.maximum(slopes, edges / longest + 1e-300)
+
+
+def is_truncated(sinograms: Array) -> bool:
+    """Whether the object reaches well past the detector in some views."""
+    views = sinograms.mean(axis=0)
+    least = 0.1 * np.quantile(views, 0.95) + 2 * np.median(np.abs(np.diff(views)))
+    ends = map(overhang, (views, views[:, ::-1]))
+    return any(np.mean((edges > least) & (lengths > 3)) > 0.05 for edges, lengths in ends)
