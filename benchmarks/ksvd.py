@@ -1,10 +1,7 @@
 """The K-SVD denoiser of Elad and Aharon (2006), as a baseline."""
 
-import warnings
-
 import numpy as np
 from sklearn.feature_extraction.image import extract_patches_2d, reconstruct_from_patches_2d
-from sklearn.linear_model import orthogonal_mp_gram
 
 SIDE, ATOMS = 7, 512
 
@@ -12,14 +9,16 @@ SIDE, ATOMS = 7, 512
 def sparse_codes(atoms, patches, sigma):
     """For each patch, the fewest atoms that leave no more than the noise."""
     bound = patches.shape[1] * (1.15 * sigma) ** 2
-    energies = (patches**2).sum(axis=1)
-    busy = energies > bound
     codes = np.zeros((len(patches), len(atoms)), np.float32)
-    if busy.any():
-        with warnings.catch_warnings(action="ignore"):  # of atoms that are linearly dependent
-            codes[busy] = orthogonal_mp_gram(
-                atoms @ atoms.T, atoms @ patches[busy].T, tol=bound, norms_squared=energies[busy]
-            ).T
+    busy, residuals, chosen = np.arange(len(patches)), patches, np.empty((len(patches), 0), int)
+    for _ in range(patches.shape[1] // 2):  # orthogonal matching pursuit, on all patches at once
+        unfinished = (residuals**2).sum(axis=1) > bound
+        busy, residuals, chosen = busy[unfinished], residuals[unfinished], chosen[unfinished]
+        chosen = np.column_stack([chosen, np.abs(residuals @ atoms.T).argmax(axis=1)])
+        used = atoms[chosen]
+        amounts = np.linalg.solve(used @ used.mT, used @ patches[busy, :, None])
+        codes[busy[:, None], chosen] = amounts[..., 0]
+        residuals = patches[busy] - (amounts * used).sum(axis=1)
     return codes
 
 

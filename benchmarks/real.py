@@ -85,7 +85,7 @@ def microscopy(setup: Setup) -> None:
             partial(anscombe_bm3d, gain=gain, offset=-intercept / gain),
         )
         ours = psnr(pf.denoise(y), x)
-        theirs = [psnr(best_strength(peer, [y], [x], precision=0.2)[2][0], x) for peer in peers]
+        theirs = [psnr(best_strength(peer, [y], [x], 12, 0.25)[2][0], x) for peer in peers]
         gains.append(ours - max(theirs))
         row(channel, *(f"{score:.2f}" for score in (ours, *theirs)), f"{gains[-1]:+.2f}")
     row("mean", "", "", "", f"{np.mean(gains):+.2f}")

@@ -83,7 +83,7 @@ def _estimate(values: Array, valid: Array, in_hu: bool) -> tuple[Noise, float]:
     some = planes[:: math.ceil(len(planes) / _SPECTRUM_PLANES)]
     surveys = dict(zip(some, parallel_map(survey, some), strict=True))
     powers = np.concatenate([one.powers[favoured(one)] for one in surveys.values()])
-    shape = flats.fit_spectrum(powers, is_ct) if len(powers) >= 16 else None
+    shape = flats.fit_spectrum(powers, is_ct, noise.gain > 0) if len(powers) >= 16 else None
     if shape is None:
         return noise, stabiliser.sigma
 

@@ -75,7 +75,7 @@ def _loudest(levels: Array, is_ct: bool) -> float:
     return 2.2**2 * np.quantile(levels, 0.1) if is_ct else 1.6**2 * np.quantile(levels, 0.01)
 
 
-def fit_spectrum(powers: Array, is_ct: bool) -> Array | None:
+def fit_spectrum(powers: Array, is_ct: bool, is_counted: bool) -> Array | None:
     """The spectrum, with a mean of 1, that the flat ones among these blocks share.
 
     CT noise is always correlated. Elsewhere texture must not pass for it, so that takes more
@@ -92,6 +92,8 @@ def fit_spectrum(powers: Array, is_ct: bool) -> Array | None:
         if np.count_nonzero(alike) < 4:
             break
         flat = alike & (levels <= max(_loudest(levels, is_ct), levels[alike].min()))
+    if is_counted and _spread(shape, _FINE) < 2.2:
+        return _separable(shape)
     if _spread(shape, RADII >= 3) < 1.3:
         return WHITE
     if is_ct:
@@ -101,6 +103,14 @@ def fit_spectrum(powers: Array, is_ct: bool) -> Array | None:
     # Noise puts many blocks at one level, and has less power at the lowest frequencies than scenes.
     crowded = np.quantile(levels, 0.25) < 2.1 * np.quantile(levels, 0.01)
     return shape if crowded and shape[_COARSE].mean() < 3.3 * shape[_MIDDLE].mean() else None
+
+
+def _separable(shape: Array) -> Array:
+    """A scanning sensor smears counts along its axes. That shows even where the scene does not:
+    the profile across is taken at high frequencies down, and the other way round."""
+    square, high = shape.reshape(SIDE, SIDE), _CYCLES >= 5
+    product = np.outer(square[:, high].mean(axis=1), square[high].mean(axis=0)).ravel()
+    return product / product.mean() if _spread(product, RADII > 0) > 1.25 else WHITE
 
 
 def _spread(shape: Array, band: Array) -> float:

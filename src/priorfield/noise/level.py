@@ -96,6 +96,8 @@ def photon_curve(blocks: Blocks) -> tuple[float, float, float] | None:
     roughness = [group.coarse.mean() / (group.fine.mean() or np.inf) for group in groups]
     limit = min(2 * min(roughness, default=0) + 1, 4)
     groups = [group for group, rough in zip(groups, roughness, strict=True) if rough < limit]
+    # Texture's spectrum goes on falling to its end.
+    groups = [group for group in groups if group.finest.mean() > 0.72 * group.fine.mean()]
     if len(groups) < 4:
         return None
     means, variances = np.array([(group.means.mean(), group.fine.mean()) for group in groups]).T
