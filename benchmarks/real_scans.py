@@ -2,7 +2,6 @@
 
 import numpy as np
 import scipy.io
-import svmbir
 from skimage.filters import threshold_otsu
 from sklearn.metrics import matthews_corrcoef
 
@@ -40,16 +39,7 @@ def held_out_views(setup: Setup) -> None:
         predictions = [ours]
         for sharpness in range(4):
             image = with_svmbir(y[given], beam.angles, centre=scan.centre, sharpness=sharpness)
-            offset = scan.centre - (detectors - 1) / 2
-            predictions.append(
-                svmbir.project(
-                    image[None],
-                    -others.angles - np.pi / 2,
-                    detectors,
-                    center_offset=offset,
-                    verbose=0,
-                )[:, 0]
-            )
+            predictions.append(others.forward(image))
         errors = [rmse(one[scored], y[~given][scored]) for one in predictions]
         row(
             name,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -75,6 +75,11 @@ class Problem:
         covariance = self.correlation.covariance(patch, scales / rms(scales))
         return covariance, self.sigma * rms(scales), uneven
 
+    @cached_property
+    def _wide_weights(self) -> Array:
+        """One array for all iterations, so that an operator can keep what it derives from it."""
+        return self.weights.astype(np.float64)
+
     def misfit(self, x: Array) -> float:
         residual = (self.operator.forward(x) - self.y) / self.sigma
         return float(np.sum(self.weights * residual**2, dtype=np.float64)) / 2
@@ -98,7 +103,7 @@ class Problem:
 
         The quadratic has `gradient` at `x`, and `curvature` is its `hessian`'s diagonal.
         """
-        weights = self.weights.astype(x.dtype, copy=False)
+        weights = self.weights if x.dtype == self.weights.dtype else self._wide_weights
         downhill = self.operator.adjoint(weights * (self.y - self.operator.forward(x))) - gradient
         precondition = self.operator.preconditioner(weights, curvature)
         if precondition is None:

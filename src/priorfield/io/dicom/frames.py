@@ -25,7 +25,7 @@ class Frame:
 
     def holder(self, group: str) -> Dataset:
         """Where the tags of a functional `group` are: with the frame, shared, or at the top."""
-        own = self.dataset.get("PerFrameFunctionalGroupsSequence", [])[self.index :][:1]
+        own = self.dataset.get("PerFrameFunctionalGroupsSequence", [])[self.index : self.index + 1]
         for groups in (*own, *self.dataset.get("SharedFunctionalGroupsSequence", [])):
             if groups.get(group):
                 return groups.get(group)[0]
