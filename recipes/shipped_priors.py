@@ -126,7 +126,9 @@ def photo_rgb(data: Path) -> pf.Prior:
     ]
     wholes = [pf.read(path).data for path in paths]
     halves = [np.dstack([halved(whole[..., c]) for c in range(3)]) for whole in wholes]
-    return photo_prior(wholes + halves, 7, 112, 600_000)
+    prior = photo_prior(wholes + halves, 7, 112, 600_000)
+    prior.schedule = pf.Schedule(stride=2, rank=40)
+    return prior
 
 
 def ct_3d(data: Path) -> pf.Prior:

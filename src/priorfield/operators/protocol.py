@@ -24,6 +24,12 @@ class Pace(NamedTuple):
     pull: float = 0.41
     """The weight of the filtered image against the measurements."""
     momentum: float = 0.66
+    first: float = 1.9
+    """The first width, as a multiple of the contrast."""
+    least: float = -math.inf
+    """The least value that a pixel is likely to have. All passes but the last enforce it."""
+    sparser: int = 1
+    """Added to the prior's stride."""
 
 
 class Operator(ABC):

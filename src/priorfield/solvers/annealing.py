@@ -46,15 +46,17 @@ def anneal(
     noise = problem.image_noise * math.sqrt(strength)
     # The constants gave the least error on blurred, masked and projected validation images.
     last = math.hypot(1.06 * noise**0.55 * contrast**0.45, pace.floor * contrast)
-    widths = np.geomspace(max(1.9 * contrast, 1.5 * last), last, pace.stages).tolist()
+    widths = np.geomspace(max(pace.first * contrast, 1.5 * last), last, pace.stages).tolist()
     patch_filter, step = prior.widened(), Pass(temperature=1.7, taper=0.22, vote=0.25)
     estimate, ahead, dual = x, x, np.zeros_like(x)
     for stage, width in enumerate(track(widths, "Restoring", len(widths))):
-        one_pass = patch_filter.prepare(width, step, prior.schedule.stride + 1)
+        one_pass = patch_filter.prepare(width, step, prior.schedule.stride + pace.sparser)
         pull = pace.pull * strength * (problem.sigma / width) ** 2
         for turn in range(2 * stage, 2 * stage + 2):
             x = unbounded.pulled_towards(ahead - dual, pull, x, pace.steps)
             before, estimate = estimate, problem.clip(one_pass(x + dual, turn, None))
+            if turn < 2 * len(widths) - 1:
+                estimate = np.maximum(estimate, pace.least)
             dual = 0.66 * (dual + x - estimate)
             ahead = estimate + pace.momentum * (turn > 0) * (estimate - before)
             callback(estimate)

@@ -13,7 +13,12 @@ from numpy.typing import ArrayLike
 from priorfield.arrays import Array, Shape, count, finite_array, format_shape, positive, real_array
 from priorfield.fill import fill_gaps, fill_lines
 from priorfield.operators.protocol import Linear, Operator, Pace
-from priorfield.tomography.checks import check_angles, check_line_integrals, is_truncated
+from priorfield.tomography.checks import (
+    check_angles,
+    check_line_integrals,
+    is_attenuation,
+    is_truncated,
+)
 from priorfield.tomography.filters import view_weights
 
 _WIDER = 1.5  # the grid's enlargement for an object that is wider than the detector
@@ -42,7 +47,7 @@ class Beam(Operator):
         sides = np.resize(detectors if shape is None else shape, 2)
         self.shape: Shape = tuple(count(side, "a side of the image") for side in sides)
         self.pixel = positive(pixel, "pixel")
-        self._margin = 0
+        self._margin, self._least = 0, -math.inf
         self._support: Array | bool = True
 
     @abstractmethod
@@ -84,16 +89,24 @@ class Beam(Operator):
     def pace(self) -> Pace:
         """Fewer views leave more to the prior, and make each pass cheaper."""
         sparsity = min(self.shape) / len(self.angles)
-        stages = int(np.clip(3 + 1.5 * sparsity, 4, 16))
-        pull, momentum = (
-            float(np.interp(sparsity, (1.5, 6), ends)) for ends in ((0.42, 0.6), (0.66, 0.82))
+        share = float(np.interp(sparsity, (1.5, 5.5), (0, 1)))
+        return Pace(
+            stages=int(np.clip(4 + 0.75 * sparsity, 4, 16)),
+            steps=round(3 + share),
+            first=1.6,
+            floor=0.33,
+            pull=0.42 + 0.08 * share,
+            momentum=0.66 + 0.22 * share,
+            sparser=2,
+            least=self._least,
         )
-        return Pace(stages, steps=3, floor=0.33, pull=pull, momentum=momentum)
 
     def suited_to(self, y: Array, known: Array) -> Self:
         sinograms = self.by_slice(fill_lines(y, known))
         check_line_integrals(sinograms)
         other, radius = copy.copy(self), self.field_of_view / self.pixel / 2
+        if is_attenuation(sinograms):
+            other._least = 0.0
         if is_truncated(sinograms):
             # What lies outside the frame must have somewhere to go, or it piles up at the rim.
             other._margin = max(math.ceil(_WIDER * radius - min(self.shape) / 2), 0)

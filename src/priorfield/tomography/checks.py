@@ -1,6 +1,7 @@
 """Mistakes that would otherwise give a wrong image without a word."""
 
 import numpy as np
+from scipy import ndimage
 
 from priorfield.arrays import Array
 
@@ -62,3 +63,10 @@ def is_truncated(sinograms: Array) -> bool:
     least = 0.1 * np.quantile(views, 0.95) + 2 * np.median(np.abs(np.diff(views)))
     ends = map(overhang, (views, views[:, ::-1]))
     return any(np.mean((edges > least) & (lengths > 3)) > 0.05 for edges, lengths in ends)
+
+
+def is_attenuation(sinograms: Array) -> bool:
+    """Whether the object may be nowhere negative, unlike a difference or a phase image."""
+    views = sinograms.mean(axis=0)
+    smooth = ndimage.uniform_filter1d(views, max(views.shape[-1] // 32, 1))
+    return bool(np.quantile(smooth, 0.005) > -0.02 * smooth.max())
