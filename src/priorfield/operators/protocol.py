@@ -27,7 +27,7 @@ class Pace(NamedTuple):
     first: float = 1.9
     """The first width, as a multiple of the contrast."""
     least: float = -math.inf
-    """The least value that a pixel is likely to have. All passes but the last enforce it."""
+    """The least value that a pixel is likely to have. The last few passes let go of it."""
     sparser: int = 1
     """Added to the prior's stride."""
 

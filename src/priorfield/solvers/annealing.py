@@ -55,7 +55,7 @@ def anneal(
         for turn in range(2 * stage, 2 * stage + 2):
             x = unbounded.pulled_towards(ahead - dual, pull, x, pace.steps)
             before, estimate = estimate, problem.clip(one_pass(x + dual, turn, None))
-            if turn < 2 * len(widths) - 1:
+            if stage < 0.7 * len(widths):
                 estimate = np.maximum(estimate, pace.least)
             dual = 0.66 * (dual + x - estimate)
             ahead = estimate + pace.momentum * (turn > 0) * (estimate - before)
