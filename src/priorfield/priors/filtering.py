@@ -20,7 +20,7 @@ PreparedPass = Callable[[Array, int, Array | None], Array]
 
 _CUTOFF = 0.03  # smaller class weights make no visible difference
 _LARGEST_NOISE = 2.0  # the RMS of the noise in one patch, in standard deviations
-_ADAPTING_PATCHES = 2000, 40_000  # the fewest that repay the time, and the most that are needed
+_ADAPTING_PATCHES = 2000, 200_000  # the fewest that repay the time, and the most that are needed
 
 
 @dataclass(frozen=True)
