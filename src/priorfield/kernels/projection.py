@@ -70,6 +70,13 @@ def _smooth(source: Array, taps: Array, radius: int, target: Array) -> None:
 
 
 @kernel
+def _landing(place: float, size: int) -> tuple[np.uint64, float]:
+    """The fine point before a detector's `place`, and the share that goes to the next."""
+    place = min(max(place, 0.0), size - 1.5)
+    return np.uint64(place), place - np.floor(place)
+
+
+@kernel
 def project(image: Array, views: Array, sinogram: Array) -> None:
     rows, columns = image.shape
     margin, taps, phases, fine, smooth = _buffers((rows, columns), views, image)
@@ -87,9 +94,7 @@ def project(image: Array, views: Array, sinogram: Array) -> None:
                 fine[n * np.uint64(PHASES) + phase] = phases[phase * np.uint64(length) + n]
         _smooth(fine, taps, _footprint(along, across, taps), smooth)
         for d in range(sinogram.shape[1]):
-            place = min(max(origin + (d - first) * (PHASES / along), 0.0), fine.size - 1.5)
-            point = np.uint64(place)
-            share = place - point
+            point, share = _landing(origin + (d - first) * (PHASES / along), fine.size)
             sinogram[v, d] = (1 - share) * smooth[point] + share * smooth[point + np.uint64(1)]
 
 
@@ -104,9 +109,7 @@ def back_project(sinogram: Array, views: Array, image: Array) -> None:
         origin = _row_offsets(rows, across / along, margin, length, offsets)
         smooth[:] = 0
         for d in range(sinogram.shape[1]):
-            place = min(max(origin + (d - first) * (PHASES / along), 0.0), fine.size - 1.5)
-            point = np.uint64(place)
-            share = place - point
+            point, share = _landing(origin + (d - first) * (PHASES / along), fine.size)
             smooth[point] += (1 - share) * sinogram[v, d]
             smooth[point + np.uint64(1)] += share * sinogram[v, d]
         _smooth(smooth, taps, _footprint(along, across, taps), fine)
