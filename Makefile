@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data
 CASE ?= ct-white
+DEEPINV ?= .venv-deepinv
+SPHINX := $(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
 
-.PHONY: demo test benchmark priors
+.PHONY: demo test test-deepinv docs benchmark priors
 
 demo: .venv/has-base
 	$(BIN)/priorfield demo --overwrite
@@ -14,12 +16,22 @@ test: .venv/has-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest
+	$(SPHINX)
+
+docs: .venv/has-docs
+	$(SPHINX)
+
+# DeepInverse brings its own PyTorch, of several GB.
+test-deepinv:
+	$(PYTHON) -m venv $(DEEPINV)
+	$(DEEPINV)/bin/pip install --quiet --editable ".[deepinv]" hypothesis pytest scikit-image
+	$(DEEPINV)/bin/pytest tests/test_interop.py -k deepinv
 
 # These two variables hold OpenBLAS to slow kernels, for us and for the peers.
 benchmark: .venv/has-benchmarks
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(CASE) --data $(DATA)
 
-priors: .venv/has-base
+priors: .venv/has-torch
 	$(BIN)/python recipes/shipped_priors.py --data $(DATA)
 
 $(BIN)/python:

@@ -1,10 +1,12 @@
 """Rebuild the shipped priors from freely licensed images.
 
 python recipes/shipped_priors.py --data ../shared/data [NAME ...]
+
+Tuning keeps a checkpoint in the working folder, so the same command resumes after an interruption.
 """
 
 import argparse
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,145 +29,168 @@ CT_CREDITS = (
     "(doi:10.7937/tcia.5fna-0924), all CC BY 4.0"
 )
 PHOTO_CREDITS = "Kodak24 (Eastman Kodak, released for unrestricted use); GB82 (G. Rosato, CC0)"
-
-# Fitted by least squares on validation images, over a range of noise levels.
-PHOTO_SCHEDULE = pf.Schedule(
-    (
-        pf.Pass(1.0, 1.06, temperature=0.12, taper=0.43, vote=0.0, result_share=-0.15),
-        pf.Pass(0.31, 0.42, temperature=0.73, taper=0.27, vote=1.0, result_share=1.15),
-    ),
-    rank=40,
-)
+LUMA = np.float32([[0.299], [0.587], [0.114]])
+ZOOMS = 1, 0.75, 0.65, 0.6, 0.55, 0.5, 0.45, 0.42, 0.38, 0.33, 0.3
 
 
 def ct_files(data: Path) -> list[Path]:
     """Chest, abdomen and pelvis. No benchmark scores any of these slices."""
     files = sorted((data / "ct/train").iterdir()) + sorted((data / "ct/extra").iterdir())
     for series in ("kits-abdomen", "kits-pelvis", "hcc-liver", "rider-chest"):
-        files += sorted((data / "ct/series" / series).iterdir())[1:32:4]
+        files += sorted((data / "ct/series" / series).iterdir())[1:32:3]
     return files
 
 
-def ct_slices(data: Path) -> Iterator[pf.Image]:
-    """Each slice, and a sharper, coarser copy: few of them come from lung or bone kernels."""
+def varied(scan: pf.Image, rng: np.random.Generator) -> pf.Image:
+    """Turned, coarser and sharper: few of the scans come from lung or bone kernels."""
+    zoom, angle = rng.uniform(0.65, 1.05), rng.uniform(0, np.pi / 2)
+    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) / zoom
+    side = round(420 * zoom)
+    offset = np.array(scan.shape[-2:]) / 2 - turn @ (side / 2, side / 2)
+
+    def moved(values: np.ndarray, order: int) -> np.ndarray:
+        planes = values.reshape(-1, *scan.shape[-2:]).astype(np.float32)
+        found = [
+            ndimage.affine_transform(one, turn, offset, (side, side), order=order) for one in planes
+        ]
+        return np.reshape(found, (*scan.shape[:-2], side, side))
+
+    small = moved(fill_gaps(scan.data, scan.valid), 3)
+    sharp = small + rng.uniform(0, 2) * (small - ndimage.gaussian_filter(small, 1, axes=(-2, -1)))
+    valid = ndimage.minimum_filter(moved(scan.valid, 1) > 0.99, 5, axes=(-2, -1))
+    return pf.Image(np.maximum(sharp, -1024), unit="HU", valid=valid)
+
+
+def with_copies(scans: list[pf.Image], copies: int) -> list[pf.Image]:
     rng = np.random.default_rng(0)
-    for scan in map(pf.read, ct_files(data)):
-        yield scan
-        zoom = rng.uniform(0.7, 1)
-        small = ndimage.zoom(fill_gaps(scan.data, scan.valid), zoom)
-        sharp = small + rng.uniform(0, 2) * (small - ndimage.gaussian_filter(small, 1))
-        valid = ndimage.zoom(scan.valid.astype(np.float32), zoom, order=1) > 0.99
-        yield pf.Image(np.maximum(sharp, -1024), unit="HU", valid=valid)
+    return [one for scan in scans for one in (scan, *(varied(scan, rng) for _ in range(copies)))]
 
 
-def halved(plane: np.ndarray) -> np.ndarray:
-    size = plane.shape[1] // 2, plane.shape[0] // 2
-    return np.asarray(PIL.Image.fromarray(plane).resize(size, PIL.Image.Resampling.BICUBIC))
+def shrunk(photo: np.ndarray, zoom: float) -> np.ndarray:
+    """With a last axis for channels. A smaller photo is sharper."""
+    size = round(zoom * photo.shape[1]), round(zoom * photo.shape[0])
+    planes = map(PIL.Image.fromarray, np.moveaxis(photo, -1, 0))
+    return np.dstack([plane.resize(size, PIL.Image.Resampling.BICUBIC) for plane in planes])
 
 
-def grey_and_half(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """A photo at full size, and at half size, which is sharper."""
-    grey = pf.read(path).data @ np.float32([0.299, 0.587, 0.114])
-    return grey, halved(grey)
+def photos(data: Path, skipped: str = "-") -> list[np.ndarray]:
+    paths = sorted((data / "photos/free").iterdir())
+    return [pf.read(path).data for path in paths if not path.match(skipped)]
 
 
-def grey_photos(data: Path) -> list[np.ndarray]:
-    return [one for path in sorted((data / "photos/free").iterdir()) for one in grey_and_half(path)]
+def rounded(table: np.ndarray) -> np.ndarray:
+    """To 12 significant bits, so that it compresses."""
+    mantissas, exponents = np.frexp(table)
+    return np.ldexp(np.rint(mantissas * 4096) / 4096, exponents)
 
 
 def compact(prior: pf.GMMRF) -> pf.GMMRF:
-    """Round each covariance to a power of two far below its least variance, so it compresses."""
+    """Each covariance is rounded to a power of two far below its least variance."""
     least = np.linalg.eigvalsh(prior.covariances)[:, :1, None]
     steps = 2 ** np.floor(np.log2(least / 128))
-    rounded = np.rint(prior.covariances / steps) * steps
-    other = pf.GMMRF(prior.weights, prior.means, rounded, prior.patch, schedule=prior.schedule)
-    other.unit, other.spacing = prior.unit, prior.spacing
-    return other
-
-
-def ct(data: Path) -> pf.Prior:
-    settings = {"patch": 9, "components": 256, "samples": 2_000_000, "floor": 0.5}
-    prior = compact(pf.train(ct_slices(data), epochs=12, augment=True, **settings))
-    prior.credits = CT_CREDITS
+    covariances = np.rint(prior.covariances / steps) * steps
+    prior.mixture = replace(prior.mixture, covariances=covariances)
+    tuning = prior.schedule.tuning
+    tuning = tuning._make(map(rounded, tuning))._replace(means=tuning.means, basis=tuning.basis)
+    prior.schedule = replace(prior.schedule, tuning=tuning)
     return prior
 
 
-def photo_prior(photos: list[np.ndarray], side: int, classes: int, samples: int) -> pf.GMMRF:
+def ct(data: Path) -> tuple[pf.GMMRF, list[pf.Image]]:
+    slices = with_copies([pf.read(path) for path in ct_files(data)], 3)
+    settings = {"patch": 8, "components": 192, "samples": 800_000, "floor": 0.5}
+    return pf.train(slices, epochs=8, augment=True, credits=CT_CREDITS, **settings), slices
+
+
+def ct_3d(data: Path) -> tuple[pf.GMMRF, list[pf.Image]]:
+    """Mostly thin slices, without the part of rider-chest that a benchmark scores."""
+    chest = pf.read(data / "ct/series/rider-chest")
+    slices = chest.data[-36:]  # positions run against the file names
+    scans = [pf.Image(slices[::n], (0.8 * n, *chest.spacing[1:]), "HU") for n in (1, 1, 1, 2, 2, 3)]
+    for name in ("kits-abdomen", "kits-pelvis", "hcc-liver"):
+        scan = pf.read(data / "ct/series" / name)
+        scans.append(pf.Image(scan.data[8:24], scan.spacing, "HU"))
+    scans = with_copies(scans, 1)
+    settings = {"patch": (3, 5, 5), "components": 96, "samples": 500_000, "floor": 0.5}
+    return pf.train(scans, epochs=8, augment=True, credits=CT_CREDITS, **settings), scans
+
+
+def photo_prior(
+    images: list[np.ndarray], side: int, classes: int
+) -> tuple[pf.GMMRF, list[pf.Image]]:
     """From photos with a last axis for their channels."""
     rng = np.random.default_rng(0)
-    patch, channels = (side, side), photos[0].shape[-1]
-    images = ((photo, np.ones(photo.shape, bool), 0.0) for photo in photos)
+    patch, channels = (side, side), images[0].shape[-1]
+    sources = ((photo, np.ones(photo.shape, bool), 0.0) for photo in images)
 
     def favour_detail(patches: np.ndarray) -> np.ndarray:
         detail = patches.reshape(len(patches), -1, channels).mean(axis=2).std(axis=1)
         return np.clip(detail / 15, 0.15, 1)
 
-    patches, _ = sample_patches(images, (*patch, channels), samples, rng, favour_detail)
+    patches, _ = sample_patches(sources, (*patch, channels), 800_000, rng, favour_detail)
     flip_and_turn(patches, patch, rng)
     # A photo's brightness and hue say nothing of its content, and its negative is as likely.
     pixels = patches.reshape(len(patches), -1, channels)
     pixels -= pixels.mean(axis=1, keepdims=True)
     patches[::2] *= -1
     with using_threads():
-        mixture = fit_mixture(patches, classes, floor=0.1, epochs=12, rng=rng)
+        mixture = fit_mixture(patches, classes, floor=0.1, epochs=8, rng=rng)
     any_level = np.kron(np.full((side**2, side**2), 100**2), np.eye(channels))
-    arrays = mixture.weights, mixture.means + 100, mixture.covariances + any_level
-    prior = compact(pf.GMMRF(*arrays, patch, schedule=PHOTO_SCHEDULE))
+    prior = pf.GMMRF(mixture.weights, mixture.means + 100, mixture.covariances + any_level, patch)
     prior.span, prior.credits = 200.0, PHOTO_CREDITS
-    return prior
+    return prior, [pf.Image(image, channel_axis=-1) for image in images]
 
 
-def photo(data: Path) -> pf.Prior:
-    return photo_prior([one[..., None] for one in grey_photos(data)], 9, 256, 2_000_000)
-
-
-def photo_rgb(data: Path) -> pf.Prior:
-    """Without the first six Kodak photos, which a benchmark scores."""
-    paths = [
-        path for path in sorted((data / "photos/free").iterdir()) if not path.match("kodim0[1-6]*")
+def photo(data: Path) -> tuple[pf.GMMRF, list[pf.Image]]:
+    rng = np.random.default_rng(0)
+    greys = [
+        shrunk(one @ rng.dirichlet((3, 6, 1.5), 1).T.astype(np.float32), zoom)
+        for one in photos(data)
+        for zoom in ZOOMS
     ]
-    wholes = [pf.read(path).data for path in paths]
-    halves = [np.dstack([halved(whole[..., c]) for c in range(3)]) for whole in wholes]
-    prior = photo_prior(wholes + halves, 7, 112, 600_000)
-    prior.schedule = pf.Schedule(stride=2, rank=40)
-    return prior
+    return photo_prior(greys, 7, 192)
 
 
-def ct_3d(data: Path) -> pf.Prior:
-    """Mostly thin slices, without the part of rider-chest that a benchmark scores."""
-    chest = pf.read(data / "ct/series/rider-chest")
-    slices = chest.data[-36:]  # positions run against the file names
-    scans = [pf.Image(slices[::n], (0.8 * n, *chest.spacing[1:]), "HU") for n in (1, 1, 1, 2)]
-    for name in ("kits-abdomen", "kits-pelvis", "hcc-liver"):
-        scan = pf.read(data / "ct/series" / name)
-        scans.append(pf.Image(scan.data[8:24], scan.spacing, "HU"))
-    settings = {"patch": (5, 5, 5), "components": 96, "samples": 500_000, "floor": 0.5}
-    prior = compact(pf.train(scans, epochs=10, augment=True, **settings))
-    prior.credits = CT_CREDITS
-    return prior
+def photo_rgb(data: Path) -> tuple[pf.GMMRF, list[pf.Image]]:
+    """Without the first six Kodak photos, which a benchmark scores."""
+    colours = [shrunk(one, zoom) for one in photos(data, "kodim0[1-6]*") for zoom in (1, 0.7, 0.5)]
+    return photo_prior(colours, 5, 96)
 
 
 def photo_implicit(data: Path) -> pf.Prior:
-    halves = grey_photos(data)[1::2]
+    halves = [shrunk(one @ LUMA, 0.5)[..., 0] for one in photos(data)]
     settings = {"patch": 3, "components": 96, "epochs": 8, "samples": 2_000_000}
     prior = pf.train(halves + [-photo for photo in halves], "implicit", augment=True, **settings)
     prior.span, prior.credits = 220.0, PHOTO_CREDITS
     return prior
 
 
-RECIPES = {
-    "ct": ct,
-    "ct-3d": ct_3d,
-    "photo": photo,
-    "photo-implicit": photo_implicit,
-    "photo-rgb": photo_rgb,
+# How each mixture is learned, then its noise, passes and steps of tuning.
+TUNED = {
+    "ct": (ct, (4, 250), 8, 8000),
+    "ct-3d": (ct_3d, (4, 250), 5, 3500),
+    "photo": (photo, (3, 120), 8, 8000),
+    "photo-rgb": (photo_rgb, (3, 120), 5, 3500),
 }
+
+
+def build(name: str, data: Path, device: str | None) -> pf.Prior:
+    if name == "photo-implicit":
+        return photo_implicit(data)
+    learn, noise, passes, steps = TUNED[name]
+    prior, images = learn(data)
+    settings = {"noise": noise, "passes": passes, "steps": steps, "device": device, "threads": 1}
+    return compact(
+        pf.tune(prior, images, augment=True, checkpoint=f"{name}.checkpoint", **settings)
+    )
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(RECIPES), metavar="NAME")
+    parser.add_argument("names", nargs="*", default=[*TUNED, "photo-implicit"], metavar="NAME")
     parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--device")
     arguments = parser.parse_args()
     for name in arguments.names:
-        RECIPES[name](arguments.data).save(SHIPPED / f"{name}.npz", overwrite=True)
+        build(name, arguments.data, arguments.device).save(SHIPPED / f"{name}.npz", overwrite=True)
         print(f"Wrote {name}", flush=True)

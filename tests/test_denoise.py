@@ -59,18 +59,25 @@ def test_any_shape_type_and_layout_is_taken_and_left_untouched(shape, dtype, tra
 
 def test_a_stack_is_restored_slice_by_slice(head):
     stack = noisy(np.stack([head, head.T]), 40)
-    prior = pf.load_prior("ct")
-    prior.schedule = replace(prior.schedule, adapts=False)
-    apart = [pf.denoise(one, prior=prior, noise=40) for one in stack]
-    assert rmse(pf.denoise(stack, prior=prior, noise=40), apart) < 0.05
+    apart = [pf.denoise(one, prior="ct", noise=40) for one in stack]
+    assert rmse(pf.denoise(stack, prior="ct", noise=40), apart) < 0.05
+
+
+@pytest.mark.parametrize("trained", [False, True])
+def test_more_effort_leaves_less_error(photo, trained):
+    y, prior = noisy(photo, 25), pf.train(photo, patch=6, components=16) if trained else None
+    efforts = "fast", "balanced", "best"
+    errors = [rmse(pf.denoise(y, prior=prior, noise=25, effort=one), photo) for one in efforts]
+    assert errors[0] > errors[1] > errors[2]
 
 
 def test_adapting_to_the_image_pays(photo):
-    fixed = pf.load_prior("photo")
+    adapting = pf.train(photo, patch=6, components=16)
+    fixed = adapting.rescaled(1)
     fixed.schedule = replace(fixed.schedule, adapts=False)
     woven = np.tile(photo, (2, 2)) + 12 * np.sin(np.add.outer(np.arange(320), 2 * np.arange(320)))
     y = noisy(woven, 20)
-    assert rmse(pf.denoise(y, noise=20), woven) < 0.95 * rmse(
+    assert rmse(pf.denoise(y, prior=adapting, noise=20), woven) < 0.95 * rmse(
         pf.denoise(y, prior=fixed, noise=20), woven
     )
 
@@ -151,6 +158,7 @@ def test_importing_loads_no_large_library():
         (np.eye(20), {"noise": np.nan}, "noise must be a finite"),
         (np.eye(20), {"strength": -1}, "strength"),
         (np.eye(20), {"method": "best"}, "method"),
+        (np.eye(20), {"effort": "most"}, "effort"),
         (np.eye(20), {"threads": 0}, "threads"),
         (pf.Image(np.eye(20), unit="1/mm"), {"prior": "ct"}, "unit is HU, but the image's is 1/mm"),
     ],

@@ -79,11 +79,11 @@ def test_a_rescaled_prior_is_the_same_prior(scale, shift):
 @pytest.mark.parametrize(("patch", "channels", "shape"), LAYOUTS)
 def test_one_dense_pass_is_the_average_posterior_mean(rng, patch, channels, shape):
     prior = reference.random_prior(rng, patch, channels=channels)
-    prior.schedule = pf.Schedule((pf.Pass(taper=1e6, vote=0),), stride=1)
+    prior.schedule = pf.Schedule((pf.Pass(taper=1e6, vote=0),), stride=1, cutoff=0)
     y = rng.normal(size=shape)
     expected = reference.posterior_mean(prior, y, 0.8**2 * np.eye(prior.means.shape[1]))
     actual = pf.denoise(y, prior=prior, noise=0.8, channel_axis=-1 if channels > 1 else None)
-    assert_allclose(actual, expected, atol=0.02)  # class weights under 3% are dropped
+    assert_allclose(actual, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(

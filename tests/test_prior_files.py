@@ -1,9 +1,10 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 import reference
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import priorfield as pf
 
@@ -35,6 +36,13 @@ def test_a_pairwise_prior_keeps_what_is_left_to_derive(tmp_path, photo):
     prior.save(tmp_path / "p.npz")
     expected = pf.denoise(photo, prior=prior, noise=9)
     assert_array_equal(pf.denoise(photo, prior=tmp_path / "p.npz", noise=9), expected)
+
+
+def test_a_file_of_version_1_opens_whole():
+    prior = pf.load_prior(Path(__file__).parent / "files" / "version-1.npz")
+    expected = reference.random_prior(np.random.default_rng(0), (2, 2), classes=2)
+    assert_allclose(prior.covariances, expected.covariances)
+    assert (prior.unit, prior.credits, prior.schedule) == ("HU", "A test", expected.schedule)
 
 
 def test_saving_does_not_overwrite(prior, saved):

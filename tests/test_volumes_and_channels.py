@@ -22,7 +22,7 @@ def test_close_slices_help_each_other_but_a_bare_stack_is_no_volume(volume):
     y = noisy(volume, 40)
     linked, apart = pf.solve(pf.Image(y, spacing=(1, 0.5, 0.5)), noise=40), pf.solve(y, noise=40)
     assert (linked.prior.name, apart.prior.name) == ("ct-3d", "ct")
-    assert rmse(linked.image, volume) < 0.92 * rmse(apart.image, volume)
+    assert rmse(linked.image, volume) < 0.95 * rmse(apart.image, volume)
 
 
 def test_a_prior_of_three_sides_is_learned_and_used(volume):

@@ -4,6 +4,7 @@ from .api.solve import denoise as denoise
 from .api.solve import reconstruct as reconstruct
 from .api.solve import solve as solve
 from .api.train import train as train
+from .api.tune import tune as tune
 from .image import Image as Image
 from .io import read as read
 from .io import write as write

@@ -23,6 +23,15 @@ def real_array(values: ArrayLike, name: str) -> Array:
     return array
 
 
+def is_dask(values: object) -> bool:
+    return hasattr(values, "__dask_graph__") and hasattr(values, "numblocks")
+
+
+def is_lazy(values: object) -> bool:
+    """Whether its values are made or read only when a slice of it is turned into an array."""
+    return is_dask(values) or getattr(values, "is_lazy", False)
+
+
 def finite_array(values: ArrayLike, name: str) -> Array:
     """A float64 copy of `values`, which must all be finite."""
     array = real_array(values, name).astype(np.float64, order="C")

@@ -33,7 +33,7 @@ def whole_output(path: PathLike, overwrite: bool, folder: bool = False) -> Itera
     try:
         (draft if folder else hidden).mkdir(parents=True)
         yield draft
-        for file in draft.iterdir() if folder else [draft]:
+        for file in filter(Path.is_file, draft.rglob("*") if folder else [draft]):
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
         check_writable(path, overwrite, folder)

@@ -4,23 +4,28 @@ import numpy as np
 
 from priorfield.arrays import Array
 
+LOCAL_CELL = 32
 
-def fill_gaps(values: Array, known: Array) -> Array:
+
+def fill_gaps(values: Array, known: Array, far: float | None = None) -> Array:
     """`values`, with each pixel that is not `known` set to the mean of known ones nearby.
 
-    The last two axes are rows and columns. A plane with nothing known becomes 0.
+    The last two axes are rows and columns. A plane with nothing known becomes 0. With `far`, pixels
+    tend to that value some `LOCAL_CELL` away from any known one, so the filling is local.
     """
     if known.all():
         return values
-    return _pull_push(np.where(known, values, 0), known.astype(np.float32))
+    return _pull_push(np.where(known, values, 0), known.astype(np.float32), far, 1)
 
 
-def _pull_push(weighted: Array, weights: Array) -> Array:
+def _pull_push(weighted: Array, weights: Array, far: float | None, cell: int) -> Array:
     """Averages at half the size stand in wherever the weights fall short of 1."""
     rows, columns = weights.shape[-2:]
-    if rows == columns == 1 or weights.min() >= 1:
+    if far is not None and cell == LOCAL_CELL:
+        return (weighted + np.maximum(1 - weights, 0) * far) / np.maximum(weights, 1)
+    if (rows == columns == 1 and far is None) or weights.min() >= 1:
         return weighted / np.maximum(weights, 1)
-    coarse = _pull_push(_halve(weighted), _halve(weights))
+    coarse = _pull_push(_halve(weighted), _halve(weights), far, 2 * cell)
     guess = _double(_double(coarse, -1), -2)[..., :rows, :columns]
     return (weighted + np.maximum(1 - weights, 0) * guess) / np.maximum(weights, 1)
 

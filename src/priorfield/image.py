@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
-from priorfield.arrays import Array, format_shape, positive, real_array
+from priorfield.arrays import Array, Shape, format_shape, positive, real_array
 
 _BELOW_AIR = -1100.0  # HU
 _LARGEST = float(np.finfo(np.float32).max)
@@ -57,14 +57,8 @@ class Image:
                 self.data = values.astype(np.float32, copy=False)
         except FloatingPointError:
             raise ValueError(f"the image has values past float32's {_LARGEST:.1e}") from None
-        if channel_axis is not None:
-            channel_axis = normalize_axis_index(channel_axis, values.ndim, "channel_axis")
-        elif spacing is None and values.ndim > 2 and values.shape[-1] in (3, 4):
-            # No image is that narrow, so these are colours.
-            channel_axis = values.ndim - 1 if values.shape[-2] > 8 else None
+        channel_axis = find_channel_axis(values.shape, channel_axis, spacing)
         axes = values.ndim - (channel_axis is not None)
-        if axes < 2:
-            raise ValueError(f"an image needs rows and columns, but has the shape {values.shape}")
         self.spacing = None if spacing is None else _checked_spacing(spacing, axes)
         self.valid = np.isfinite(self.data)
         if valid is None:
@@ -97,12 +91,7 @@ class Image:
         )
 
     def axis_names(self) -> str:
-        """X, Y, Z, C for channels, T for the axis before a known Z, and Q for any other."""
-        count = self.data.ndim - (self.channel_axis is not None)
-        names = list(("TZYX" if self.slice_spacing else "YX")[-count:].rjust(count, "Q"))
-        if self.channel_axis is not None:
-            names.insert(self.channel_axis, "C")
-        return "".join(names)
+        return axis_names(self.data.ndim, self.spacing, self.channel_axis)
 
     def channel(self, index: int) -> "Image":
         data, valid = self.to_planes(self.data)[index], self.to_planes(self.valid)[index]
@@ -122,6 +111,26 @@ def as_image(values: ArrayLike, channel_axis: int | None = None) -> Image:
     if not isinstance(values, Image):
         return Image(values, channel_axis=channel_axis)
     return values if channel_axis is None else replace(values, channel_axis=channel_axis)
+
+
+def axis_names(axes: int, spacing: tuple[float, ...] | None, channel_axis: int | None) -> str:
+    """X, Y, Z, C for channels, T for the axis before a known Z, and Q for any other."""
+    count = axes - (channel_axis is not None)
+    has_z = spacing is not None and count > 2 and math.isfinite(spacing[-3])
+    names = list(("TZYX" if has_z else "YX")[-count:].rjust(count, "Q"))
+    if channel_axis is not None:
+        names.insert(channel_axis, "C")
+    return "".join(names)
+
+
+def find_channel_axis(shape: Shape, named: int | None, spacing: ArrayLike | None) -> int | None:
+    axis = None if named is None else normalize_axis_index(named, len(shape), "channel_axis")
+    if named is None and spacing is None and len(shape) > 2 and shape[-1] in (3, 4):
+        # No image is that narrow, so these are colours.
+        axis = len(shape) - 1 if shape[-2] > 8 else None
+    if len(shape) - (axis is not None) < 2:
+        raise ValueError(f"an image needs rows and columns, but has the shape {shape}")
+    return axis
 
 
 def _checked_spacing(spacing: ArrayLike, axes: int) -> tuple[float, ...]:

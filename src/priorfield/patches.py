@@ -7,21 +7,13 @@ grey image, a stack, a volume and an image with channels all take the same path.
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from priorfield.arrays import Array, Shape, format_shape
-from priorfield.kernels.patches import gather, scatter, scatter_votes
-from priorfield.threads import parallel_map
-
-Outcome = TypeVar("Outcome")
-
-_TILE_PATCHES = 576, 2304
-_TILE_WIDTH = 64
 
 
 def full_window(window: Shape, shape: Shape) -> Shape:
@@ -76,66 +68,77 @@ def spread_patches(image: Array, valid: Array, window: Shape, most: int) -> Arra
 
 @dataclass(frozen=True)
 class Tile:
-    """A box of the image, and the first pixel of each of its patches along each axis."""
+    """A box of the image: the first pixel of each of its patches along each axis, and their
+    `cells`, which are their places in the grid."""
 
     starts: tuple[Array, ...]
+    cells: tuple[slice, ...]
     window: Shape
+    spacings: Shape
     channel_axis: int
 
     def __len__(self) -> int:
-        return math.prod(map(len, self.starts))
+        return math.prod(self.counts)
 
     @property
+    def counts(self) -> Shape:
+        return tuple(map(len, self.starts))
+
+    @functools.cached_property
     def box(self) -> tuple[slice, ...]:
-        pairs = zip(self.starts, self.window, strict=True)
-        return tuple(slice(axis[0], axis[-1] + side) for axis, side in pairs)
+        pairs = zip(self.starts, _extents(self.window, self.spacings), strict=True)
+        return tuple(slice(int(axis[0]), int(axis[-1]) + side) for axis, side in pairs)
 
-    @property
+    @functools.cached_property
     def shape(self) -> Shape:
         return tuple(extent.stop - extent.start for extent in self.box)
 
     @property
-    def _indices(self) -> tuple[Array, Array]:
+    def indices(self) -> tuple[Array, Array]:
+        """Into the flat box: each patch's first pixel, and the steps from it to all its pixels."""
         origins = _flat_indices([axis - axis[0] for axis in self.starts], self.shape)
-        offsets = _flat_indices([np.arange(side) for side in self.window], self.shape)
-        # Within a patch the channels come last, wherever they are in the image.
-        return origins, np.moveaxis(offsets.reshape(self.window), self.channel_axis, -1).ravel()
-
-    def gather(self, image: Array, dtype: DTypeLike) -> Array:
-        """The tile's patches, one to a row."""
-        return gather(np.array(image[self.box], dtype, order="C").ravel(), *self._indices)
+        return origins, _offsets(self.window, self.spacings, self.shape, self.channel_axis)
 
     def centres(self, image: Array) -> Array:
         """The value at the middle of each patch."""
-        middles = (axis + side // 2 for axis, side in zip(self.starts, self.window, strict=True))
-        return image[np.ix_(*middles)].astype(np.float32).ravel()
+        pairs = zip(self.starts, _extents(self.window, self.spacings), strict=True)
+        return image[np.ix_(*(axis + side // 2 for axis, side in pairs))].reshape(-1)
 
-    def scatter(self, patches: Array) -> Array:
-        """The sum of `patches`, each put back in its place in the box."""
-        total = np.zeros(self.shape, patches.dtype)
-        scatter(patches, *self._indices, total.ravel())
-        return total
 
-    def scatter_votes(
-        self, noise: Array, scales: Array, votes: Array, window: Array, limit: float
-    ) -> Array:
-        """For each pixel of the box, the weighted sum of `noise` and the sum of its weights."""
-        total = np.zeros((*self.shape, 2), noise.dtype)
-        scatter_votes(noise, scales, votes, window, limit, *self._indices, total.reshape(-1, 2))
-        return total
+def _extents(window: Shape, spacings: Shape) -> Shape:
+    return tuple((side - 1) * apart + 1 for side, apart in zip(window, spacings, strict=True))
+
+
+@functools.lru_cache(256)
+def _offsets(window: Shape, spacings: Shape, shape: Shape, channel_axis: int) -> Array:
+    places = [apart * np.arange(side) for side, apart in zip(window, spacings, strict=True)]
+    offsets = _flat_indices(places, shape)
+    # Within a patch the channels come last, wherever they are in the image.
+    return np.moveaxis(offsets.reshape(window), channel_axis, -1).ravel()
+
+
+def patch_steps(patch: Shape, stride: int) -> Shape:
+    """`stride` along each axis, or less, so that patches always overlap."""
+    return tuple(min(stride, (side + 1) // 2) for side in patch)
 
 
 class Grid:
-    """The patches that start at `shift` plus a multiple of `stride`, and those at the borders."""
+    """The patches that start at a multiple of `stride` less `lags`, pushed inside the image.
+
+    Their number does not depend on `lags`, so a cell is about the same place in every such grid.
+    A patch's rows and columns are `spacing` apart, or as far as the image allows.
+    """
 
     def __init__(
         self,
         shape: Shape,
         patch: Shape,
-        channels: int = 1,
-        channel_axis: int = -1,
+        channels: int,
+        channel_axis: int,
+        tile_patches: tuple[int, int],
         stride: int = 1,
-        shift: Sequence[int] = (),
+        lags: Sequence[int] = (),
+        spacing: int = 1,
     ) -> None:
         sizes = list(shape)
         if channels > 1 and sizes.pop(channel_axis) != channels:
@@ -144,45 +147,49 @@ class Grid:
                 f"{shape[channel_axis]} on its channel axis"
             )
         sides = list(full_window(patch, tuple(sizes)))
-        shifts = [0] * (len(sizes) - len(shift)) + list(shift)
+        lags = [0] * (len(sizes) - len(lags)) + list(lags)
+        spacings = [1] * len(sizes)
+        for axis in range(-min(len(patch), 2), 0):
+            spacings[axis] = max(min(spacing, (sizes[axis] - 1) // max(sides[axis] - 1, 1)), 1)
         channel_axis = channel_axis % len(shape) if channels > 1 else -1
         if channels > 1:
-            sides.insert(channel_axis, channels)
-            shifts.insert(channel_axis, 0)
+            for values, value in ((sides, channels), (lags, 0), (spacings, 1)):
+                values.insert(channel_axis, value)
         self.shape, self.window = shape, tuple(sides)
-        self.starts = []
-        for size, side, first in zip(shape, sides, shifts, strict=True):
-            step = min(stride, (side + 1) // 2)  # so that patches always overlap
-            inner = np.arange(first % step, size - side, step)
-            self.starts.append(np.union1d(inner, [0, size - side]))
+        starts = []
+        steps, extents = patch_steps(self.window, stride), _extents(self.window, tuple(spacings))
+        for size, side, step, lag, extent in zip(shape, sides, steps, lags, extents, strict=True):
+            count = math.ceil((size - side + step - 1) / step) + 1 if size > side else 1
+            places = np.arange(count) * step - lag % step - (extent - side) // 2
+            starts.append(places.clip(0, size - extent))
+        self.counts = tuple(map(len, starts))
+        layout = self.window, tuple(spacings), channel_axis
         self.tiles = [
-            Tile(starts, self.window, channel_axis) for starts in itertools.product(*self._runs())
+            Tile(tuple(axis[run] for axis, run in zip(starts, cells, strict=True)), cells, *layout)
+            for cells in itertools.product(*self._runs(*tile_patches))
         ]
 
-    def _runs(self) -> list[list[Array]]:
-        runs: list[list[Array]] = []
+    def _runs(self, fewest: int, most: int) -> list[list[slice]]:
+        runs: list[list[slice]] = []
         # Even a small image gets several tiles, so that it keeps the threads busy.
-        room = most = int(np.clip(math.prod(map(len, self.starts)) // 3, *_TILE_PATCHES))
-        for starts in reversed(self.starts):
-            longest = min(room, _TILE_WIDTH) if room == most else room
-            runs.insert(0, np.array_split(starts, math.ceil(len(starts) / longest)))
-            room = max(room // len(runs[0][0]), 1)
+        room = most = min(max(math.prod(self.counts) // 4, fewest), most)
+        for count in reversed(self.counts):
+            longest = min(room, 4 * math.isqrt(most) // 3) if room == most else room
+            pieces = math.ceil(count / longest)
+            edges = [count * n // pieces for n in range(pieces + 1)]
+            runs.insert(0, [slice(*pair) for pair in itertools.pairwise(edges)])
+            room = max(room // (count // pieces), 1)
         return runs
 
-    def map(self, work: Callable[[Tile], Outcome]) -> Iterable[Outcome]:
-        return parallel_map(work, self.tiles)
-
-    def assemble(self, boxes: Iterable[Array], dtype: DTypeLike, depth: Shape = ()) -> Array:
-        """The sum of one box for each tile; every pixel holds an array of shape `depth`."""
-        image = np.zeros(self.shape + depth, dtype)
+    def assemble(self, boxes: Iterable[Array], total: Array) -> Array:
+        """`total` plus one box for each tile."""
         for tile, values in zip(self.tiles, boxes, strict=True):
-            image[tile.box] += values
-        return image
+            total[tile.box] += values
+        return total
 
     def tabulate(self, rows: Iterable[Array], dtype: DTypeLike, depth: Shape = ()) -> Array:
         """A row of shape `depth` for each patch of each tile, laid out as the grid is."""
-        table = np.empty((*map(len, self.starts), *depth), dtype)
+        table = np.empty(self.counts + depth, dtype)
         for tile, values in zip(self.tiles, rows, strict=True):
-            place = np.ix_(*map(np.searchsorted, self.starts, tile.starts))
-            table[place] = values.reshape(*map(len, tile.starts), *depth)
+            table[tile.cells] = values.reshape(tile.counts + depth)
         return table

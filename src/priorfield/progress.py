@@ -21,9 +21,13 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
+def report(label: str, done: int, total: int | None) -> None:
+    if listener := _listener.get():
+        listener(label, done, total)
+
+
 def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:
-    listener = _listener.get() or (lambda *_: None)
-    listener(label, 0, total)
+    report(label, 0, total)
     for done, item in enumerate(items, start=1):
         yield item
-        listener(label, done, total)
+        report(label, done, total)

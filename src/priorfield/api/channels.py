@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorfield.api.choose_prior import detail_covariance
-from priorfield.api.scaling import measure_contrast, scaled_to
+from priorfield.api.scaling import fitted_prior
 from priorfield.arrays import Array
 from priorfield.priors.loading import load_prior
 from priorfield.priors.protocol import Prior
@@ -26,7 +26,8 @@ def denoise_components(
     scales = problem.channel_scales()
     column = (slice(None), *(None,) * real.ndim)
     even = problem.y / scales[column]
-    axes = np.linalg.eigh(detail_covariance(even, real))[1].T[::-1].astype(np.float32)
+    detail = problem.decisions.once("detail", lambda: detail_covariance(even, real))
+    axes = np.linalg.eigh(detail)[1].T[::-1].astype(np.float32)
     variances = 1 / (problem.weights * scales[column] ** 2)
     components = np.tensordot(axes, even, 1)
     converged = True
@@ -44,14 +45,15 @@ def denoise_components(
             bounds=None,
             correlation=replace(problem.correlation, planes=(own,)),
             real=real,
+            decisions=problem.decisions.part(f"component {n}"),
         )
         if np.ptp(one.y[real]) == 0:
             continue
-        fitted = scaled_to(load_prior("photo"), one.y, real)
-        if n == 0 and prior.span is None and abs(np.sign(axis).sum()) == len(axis):
-            fitted = prior.rescaled(float(axis @ (1 / scales)))  # a weighted mean of the channels
+        is_mean = n == 0 and prior.span is None and abs(np.sign(axis).sum()) == len(axis)
+        own_prior = prior.rescaled(float(axis @ (1 / scales))) if is_mean else load_prior("photo")
+        fitted, contrast = fitted_prior(own_prior, one, one.y)
         pixels = strength.mean(axis=0) if isinstance(strength, np.ndarray) else strength
-        estimate = solver(one, fitted, one.y, measure_contrast(one.y, real), pixels)
+        estimate = solver(one, fitted, one.y, contrast, pixels)
         components[n], converged = estimate.x, converged and estimate.converged
         callback(channels())
     return Estimate(problem.clip(channels()), None, converged)

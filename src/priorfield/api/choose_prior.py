@@ -9,6 +9,7 @@ from priorfield.api.scaling import scaled_to
 from priorfield.arrays import Array
 from priorfield.atomic import PathLike
 from priorfield.patches import patches_at, spread, spread_patches
+from priorfield.priors.engine import NUMBA
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.loading import load_prior
 from priorfield.priors.protocol import Prior
@@ -91,6 +92,7 @@ def _grey_prior(values: Array, valid: Array, unit: str | None, sigma: float) -> 
 def _likelihood(prior: Prior, patches: Array, sigma: float) -> float:
     assert isinstance(prior, GMMRF)
     corner = np.arange(prior.means.shape[1]).reshape(prior.patch)[:_COMPARED, :_COMPARED]
-    mixture = prior.marginal(corner.ravel()).widened(sigma**2 * np.eye(corner.size))
+    mixture = prior.mixture.marginal(corner.ravel()).widened(sigma**2 * np.eye(corner.size))
     # The median, because a few patches of metal or text should not decide.
-    return float(np.median(mixture.classifier(np.float64)(patches.astype(np.float64), 1.0)[1]))
+    classifier = mixture.classifier("float64")
+    return float(np.median(NUMBA.classify(classifier, patches.astype(np.float64), 0.5)[1]))

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array, format_shape, one_for_each, real_array
+from priorfield.arrays import Array, Shape, format_shape, one_for_each, real_array
+from priorfield.decisions import Decisions
 from priorfield.fill import fill_gaps
 from priorfield.image import Image, as_image
 from priorfield.operators.blur import Blur
@@ -21,7 +22,14 @@ from priorfield.tomography.beam import Beam
 class Measurements:
     """`values`, which of them are `known`, and their `operator`, all with any channels first."""
 
-    def __init__(self, y: ArrayLike, operator: Any, channel_axis: int | None) -> None:
+    def __init__(
+        self,
+        y: ArrayLike,
+        operator: Any,
+        channel_axis: int | None,
+        decisions: Decisions | None = None,
+    ) -> None:
+        self.decisions = decisions or Decisions()
         self._given = Identity() if operator is None else as_operator(operator)
         self.is_direct = operator is None
         """Whether the measurements are the image's own pixels."""
@@ -43,7 +51,8 @@ class Measurements:
             self.operator = ChannelsFirst(self._given, axis)
         values, valid = self.image.to_planes(values), self.image.to_planes(valid)
         if operator is None:
-            self.values, self.known = fill_gaps(values, valid), valid
+            far = self.decisions.once("filling", lambda: _typical(values, valid))
+            self.values, self.known = fill_gaps(values, valid, far), valid
             return
         outside = not self.is_picture and not isinstance(self._given, Beam)
         expected = self._check_outside_operator(values) if outside else values.shape
@@ -71,6 +80,11 @@ class Measurements:
         return expected
 
     @property
+    def plane(self) -> Shape:
+        """The rows and columns of the whole image, of which these may be a part."""
+        return self.decisions.once("plane", lambda: self.values.shape[-2:])
+
+    @property
     def channels(self) -> int:
         return 0 if self.image.channel_axis is None else len(self.values)
 
@@ -82,7 +96,7 @@ class Measurements:
             self.values[index],
             self.known[index],
         )
-        one._given_shape = one.values.shape
+        one._given_shape, one.decisions = one.values.shape, self.decisions.part(f"channel {index}")
         return one
 
     def arranged(self, array: Array, name: str) -> Array:
@@ -128,3 +142,9 @@ class Measurements:
             spacing = (np.nan,) * (restored.ndim - 2) + (self._given.pixel,) * 2
         axis = self.image.channel_axis
         return Image(restored, spacing, self.unit, channel_axis=axis, processing=processing)
+
+
+def _typical(values: Array, valid: Array) -> float:
+    step = values.size // 9973 + 1
+    some = values.flat[::step][valid.flat[::step]]
+    return float(np.median(some)) if some.size else 0.0

@@ -1,22 +1,23 @@
 """From measurements and what the user says of their noise, to the problem that a solver takes."""
 
-import operator
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from priorfield.api.measurements import Measurements
 from priorfield.arrays import Array
 from priorfield.fill import fill_gaps, local_mean
-from priorfield.noise.channels import ChannelNoise
-from priorfield.noise.level import transmission_weights, white_level
+from priorfield.noise.channels import AnyNoise, ChannelNoise
+from priorfield.noise.level import transmission_rate, transmission_weights, white_level
 from priorfield.noise.model import Noise
 from priorfield.noise.spectrum import Correlation, autocorrelation
 from priorfield.noise.stabilise import Stabiliser
 from priorfield.solvers.problem import Problem
 from priorfield.tomography.beam import Beam
+from priorfield.tomography.scanner import Scanner
 
 Limits = tuple[float, float] | None
 GivenNoise = Noise | float | Sequence[Noise | float] | Literal["auto"] | None
@@ -24,7 +25,14 @@ GivenNoise = Noise | float | Sequence[Noise | float] | Literal["auto"] | None
 _WIDEST_RATIO = 1e8  # of a weight to the median; beyond it nothing changes but the rounding
 
 
-def as_noise(noise: GivenNoise) -> Noise | ChannelNoise:
+class Transform(NamedTuple):
+    """Between the measurements' values and those in which their noise is even."""
+
+    forward: Callable[[Array], Array] = np.asarray
+    inverse: Callable[[Array], Array] = np.asarray
+
+
+def as_noise(noise: GivenNoise) -> AnyNoise:
     if isinstance(noise, Noise):
         return noise
     if noise is None or (isinstance(noise, str) and noise == "auto"):
@@ -47,7 +55,7 @@ def is_rough(weights: Array | None) -> bool:
     return any(jump.max() > np.log(1e3) or np.mean(jump > np.log(4)) > 0.1 for jump in jumps)
 
 
-def settled_noise(noise: Noise | ChannelNoise, measured: Measurements) -> Noise | ChannelNoise:
+def settled_noise(noise: AnyNoise, measured: Measurements) -> AnyNoise:
     """`noise`, with whatever was left open estimated."""
     channels = measured.channels
     if isinstance(noise, Noise):
@@ -70,29 +78,33 @@ def _settled(noise: Noise, measured: Measurements) -> Noise:
     if measured.is_direct and noise.weights is None:
         found = Noise.estimate(measured.image)
         return found if noise.spectrum is None else replace(found, spectrum=noise.spectrum)
-    block = measured.operator.noise_block
+    block, once = measured.operator.noise_block, measured.decisions.once
+    values, known = measured.values, measured.known
     if isinstance(measured.operator, Beam):
-        measured.operator.by_slice(measured.values)  # it checks the shape
-        if noise.weights is None:
-            noise = replace(
-                noise, weights=transmission_weights(measured.values, measured.known, block)
-            )
-    weights, scale = _relative_weights(noise, measured)
-    level = white_level(measured.values, measured.known & (weights > 0), weights, block)
-    return replace(noise, sigma=level / scale)
+        measured.operator.by_slice(values)  # it checks the shape
+    if isinstance(measured.operator, Scanner) and noise.weights is None:
+        rate = once("rate", lambda: transmission_rate(values, known, block))
+        noise = replace(noise, weights=transmission_weights(values, known, rate))
+
+    def level() -> float:
+        weights, scale = _relative_weights(noise, measured)
+        return white_level(values, known & (weights > 0), weights, block) / scale
+
+    return replace(noise, sigma=once("level", level))
 
 
-def pose(
-    measured: Measurements, noise: Noise | ChannelNoise, bounds: Limits
-) -> tuple[Problem, Callable[[Array], Array]]:
-    """The problem, and the function that takes its solution back to the measurements' values."""
+def pose(measured: Measurements, noise: AnyNoise, bounds: Limits) -> tuple[Problem, Transform]:
+    """The problem, and the transform whose inverse takes its solution back to measured values."""
     if isinstance(noise, Noise):
-        problem, unstabilise = _pose_one(measured, noise, bounds)
-        measured.operator = measured.operator.suited_to(problem.y, problem.weights > 0)
+        problem, transform = _pose_one(measured, noise, bounds)
+        suited = measured.decisions.once(
+            "operator", lambda: problem.operator.suited_to(problem.y, problem.weights > 0)
+        )
+        measured.operator = copy.copy(suited)  # it may keep what it derives from a block's weights
         problem = replace(problem, operator=measured.operator)
-        return problem.with_gain(), unstabilise
+        return problem.with_gain(), transform
     posed = (_pose_one(measured.channel(n), one, bounds) for n, one in enumerate(noise))
-    problems, inverses = zip(*posed, strict=True)
+    problems, transforms = zip(*posed, strict=True)
     sigma = max(one.sigma for one in problems)
     shares = [max(one.sigma / sigma, 1e-3) if sigma else 1.0 for one in problems]
     if bounds is not None:
@@ -107,23 +119,31 @@ def pose(
             problems[0].correlation, planes=tuple(one.correlation.planes[0] for one in problems)
         ),
         measured.known if measured.is_direct else True,
+        decisions=measured.decisions,
     )
-    return whole.with_gain(), lambda x: np.array(list(map(operator.call, inverses, x)))
+    return whole.with_gain(), Transform(
+        lambda y: np.array([one.forward(plane) for one, plane in zip(transforms, y, strict=True)]),
+        lambda x: np.array([one.inverse(plane) for one, plane in zip(transforms, x, strict=True)]),
+    )
 
 
-def _pose_one(
-    measured: Measurements, noise: Noise, bounds: Limits
-) -> tuple[Problem, Callable[[Array], Array]]:
+def _pose_one(measured: Measurements, noise: Noise, bounds: Limits) -> tuple[Problem, Transform]:
     y, known = measured.values, measured.known
     weights, scale = _relative_weights(noise, measured)
-    plane = None if noise.spectrum is None else autocorrelation(noise.spectrum, y.shape)
+    spectrum, once = noise.spectrum, measured.decisions.once
+    plane = (
+        None
+        if spectrum is None
+        else once("lags", lambda: autocorrelation(spectrum, measured.plane))
+    )
     correlation = Correlation((plane,), tuple(noise.slice_correlation))
     sigma = noise.sigma or 0.0
-    unstabilise: Callable[[Array], Array] = np.asarray
+    transform = Transform()
     follows_signal = known.any() and (noise.gain or (sigma and np.isfinite(noise.clipped).any()))
     if follows_signal and measured.is_direct:
-        stabiliser = Stabiliser(noise, y[known])
-        y, sigma, unstabilise = stabiliser.forward(y), stabiliser.sigma, stabiliser.inverse
+        stabiliser = once("stabiliser", lambda: Stabiliser(noise, y[known]))
+        y, sigma = stabiliser.forward(y), stabiliser.sigma
+        transform = Transform(stabiliser.forward, stabiliser.inverse)
         if bounds is not None:
             low, high = stabiliser.forward(np.clip(bounds, -1e100, 1e100)).clip(-1e38, 1e38)
             bounds = float(low), float(high)
@@ -143,8 +163,9 @@ def _pose_one(
         bounds,
         correlation,
         known if measured.is_direct else True,
+        decisions=measured.decisions,
     )
-    return problem, unstabilise
+    return problem, transform
 
 
 def _relative_weights(noise: Noise, measured: Measurements) -> tuple[Array, float]:
@@ -152,10 +173,14 @@ def _relative_weights(noise: Noise, measured: Measurements) -> tuple[Array, floa
     if noise.weights is None:
         return np.ones(measured.values.shape, np.float32), 1.0
     weights = measured.arranged(noise.weights, "the noise's weights")
-    used = weights[measured.known & (weights > 0)]
-    if used.size == 0:
-        raise ValueError("no known measurement has a weight above 0")
-    median = float(np.quantile(used[:: used.size // 100_003 + 1], 0.5, method="lower"))
+
+    def find_median() -> float:
+        used = weights[measured.known & (weights > 0)]
+        if used.size == 0:
+            raise ValueError("no known measurement has a weight above 0")
+        return float(np.quantile(used[:: used.size // 100_003 + 1], 0.5, method="lower"))
+
+    median = measured.decisions.once("median weight", find_median)
     with np.errstate(over="ignore"):
         relative = np.minimum(weights / np.float64(median), _WIDEST_RATIO).astype(np.float32)
     if measured.is_direct:

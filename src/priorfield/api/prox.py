@@ -1,12 +1,14 @@
 """The proximal map, through which other optimisers use a prior."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from priorfield.api.devices import device_of, from_tensor, like, on_device
 from priorfield.api.solve import warn_unless_converged
-from priorfield.arrays import Array, finite_array, non_negative
+from priorfield.arrays import finite_array, non_negative
 from priorfield.atomic import PathLike
 from priorfield.operators.protocol import Identity
 from priorfield.priors.loading import load_prior
@@ -23,12 +25,14 @@ def prox(
     *,
     iterations: int = 1000,
     tolerance: float = 1e-4,
+    device: Any = None,
     threads: int | None = None,
-) -> Array:
+) -> Any:
     """A stationary point of `tau u(x) + |x - v|^2 / 2`; for an implicit prior, the fixed point.
 
     The prior is used exactly as it is, and nothing is derived from `v`. It stops at an RMS change
-    of `tolerance` times `sqrt(tau)`. The result is float64 if `v` is, and otherwise float32.
+    of `tolerance` times `sqrt(tau)`. The result is float64 if `v` is, and otherwise float32,
+    and a tensor if `v` is. `device` and `threads` are as in `solve`.
 
     >>> from priorfield import QGGMRF
     >>> prox(QGGMRF(sigma=1, c=1), np.eye(2), tau=1e4).round(2)
@@ -37,12 +41,13 @@ def prox(
     """
     if not isinstance(prior, Prior):
         prior = load_prior(prior)
-    point = finite_array(v, "v")
-    dtype = np.float64 if np.asarray(v).dtype == np.float64 else np.float32
+    values = np.asarray(from_tensor(v))
+    point = finite_array(values, "v")
+    dtype = np.float64 if values.dtype == np.float64 else np.float32
     if non_negative(tau, "tau") == 0:
-        return point.astype(dtype)
+        return like(point.astype(dtype), v)
     problem = Problem(point, Identity(), np.ones_like(point), math.sqrt(tau), None)
-    with using_threads(threads):
+    with using_threads(threads), on_device(device or device_of(v)):
         estimate = Solver("map", iterations, tolerance)(problem, prior, point, contrast=0.0)
     warn_unless_converged(estimate.converged)
-    return estimate.x.astype(dtype)
+    return like(estimate.x.astype(dtype), v)

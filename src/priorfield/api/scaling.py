@@ -8,16 +8,32 @@ from priorfield.arrays import Array
 from priorfield.patches import spread_patches
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.protocol import Prior
+from priorfield.solvers.problem import Problem
 
 AnyPrior = TypeVar("AnyPrior", bound=Prior)
+
+
+def fitted_prior(prior: Prior, problem: Problem, guess: Array) -> tuple[Prior, float]:
+    """`prior` with whatever it leaves open chosen for the image, and the image's contrast."""
+    real = np.broadcast_to(problem.real, guess.shape)
+
+    def fit() -> tuple[Prior, float]:
+        contrast = measure_contrast(guess, real)
+        return scaled_to(prior, guess, real).calibrated(contrast, problem.pixel_noise), contrast
+
+    return problem.decisions.once("fitted prior", fit)
 
 
 def scaled_to(prior: AnyPrior, values: Array, valid: Array) -> AnyPrior:
     """A prior in arbitrary units, stretched so that its black and white are the image's."""
     if prior.span is None:
-        if prior.unit is None and isinstance(prior, GMMRF):
-            _check_scale(prior, values, valid)
+        check_scale(prior, values, valid)
         return prior
+    return prior.rescaled(*fitted_scale(prior.span, values, valid))
+
+
+def fitted_scale(span: float, values: Array, valid: Array) -> tuple[float, float]:
+    """The scale and the offset that take 0 to the image's black, and `span` to its white."""
     # Medians of blocks, so that neither noise nor a hot pixel counts as contrast.
     block = (min(4, values.shape[-2]), min(4, values.shape[-1]))
     levels = np.sort(spread_patches(values, valid, block, 8000))[:, block[0] * block[1] // 2]
@@ -27,11 +43,13 @@ def scaled_to(prior: AnyPrior, values: Array, valid: Array) -> AnyPrior:
     if high > low:  # a small wild spot must not set the scale
         darkest = max(darkest, low - 4 * (high - low))
         brightest = min(brightest, high + 4 * (high - low))
-    return prior.rescaled((brightest - darkest) / prior.span or 1.0, darkest)
+    return float(brightest - darkest) / span or 1.0, float(darkest)
 
 
-def _check_scale(prior: GMMRF, values: Array, valid: Array) -> None:
+def check_scale(prior: Prior, values: Array, valid: Array) -> None:
     """Without units to compare, an 8-bit prior on a 0..1 or 16-bit image would just do nothing."""
+    if prior.unit is not None or not isinstance(prior, GMMRF):
+        return
     sample = np.abs(values[valid][:: values.size // 100_003 + 1])
     found = float(np.quantile(sample, 0.99))
     variances = np.einsum("kii->ki", prior.covariances)

@@ -9,26 +9,23 @@ from typing import Any, TypedDict, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorfield.api.channels import denoise_components
-from priorfield.api.choose_prior import default_prior, given_prior
-from priorfield.api.measurements import Measurements
-from priorfield.api.pose import GivenNoise, as_noise, is_rough, pose, settled_noise
-from priorfield.api.scaling import measure_contrast, scaled_to
-from priorfield.api.strength import Strength, pixel_strengths
-from priorfield.arrays import Array, one_for_each
+from priorfield.api.blockwise import solve_in_memory, solve_lazily
+from priorfield.api.devices import device_of, from_tensor, like
+from priorfield.api.job import Bounds, Job
+from priorfield.api.plan import can_be_cut
+from priorfield.api.pose import GivenNoise, as_noise, is_rough
+from priorfield.api.strength import Strength
+from priorfield.arrays import Array, is_dask, is_lazy, one_for_each
 from priorfield.atomic import PathLike
-from priorfield.image import Image
+from priorfield.image import Image, as_image
+from priorfield.noise.channels import AnyNoise
 from priorfield.noise.model import Noise
 from priorfield.operators.mask import Mask
-from priorfield.patches import full_window
+from priorfield.priors.estimator import Effort
 from priorfield.priors.protocol import Prior
-from priorfield.solvers.choice import Method, Solver
-from priorfield.solvers.result import Estimate, Result
-from priorfield.threads import using_threads
-
-Bounds = tuple[float | None, float | None]
-
-_EXACT = 0.01  # of the image's contrast: what "exact" comes to in a solver
+from priorfield.solvers.choice import Method
+from priorfield.solvers.result import Result
+from priorfield.volume import SAMPLE_VALUES, Volume
 
 
 class Options(TypedDict, total=False):
@@ -39,10 +36,12 @@ class Options(TypedDict, total=False):
     strength: Strength
     keep: float
     method: Method
+    effort: Effort
     bounds: Bounds | None
     iterations: int
     tolerance: float | None
     channel_axis: int | None
+    device: Any
     threads: int | None
     callback: Callable[[Array], object] | None
 
@@ -56,17 +55,20 @@ def solve(
     strength: Strength = 1.0,
     keep: float = 0.0,
     method: Method = "auto",
+    effort: Effort = "balanced",
     bounds: Bounds | None = None,
     iterations: int = 200,
     tolerance: float | None = None,
     channel_axis: int | None = None,
+    device: Any = None,
     threads: int | None = None,
     callback: Callable[[Array], object] | None = None,
 ) -> Result[Any]:
     """Estimate the image `x` behind the measurements `y = A x + noise`.
 
     Args:
-        y: An array or an `Image`. It is never modified, and its units are kept.
+        y: An array, a tensor, a Dask array or an `Image`; the result is of the same kind. It is
+            never modified, and its units are kept.
         operator: `A`: an operator, or anything that `as_operator` takes. `None` denoises.
         prior: A prior, a shipped prior's name or a prior file. `None` picks a shipped one.
         noise: The standard deviation of white noise, a `Noise`, or one for each channel. `None`
@@ -76,76 +78,72 @@ def solve(
         keep: For denoising, the share of the original noise to leave in.
         method: `"auto"` gives the least error. `"map"` minimises the cost
             `|y - A x|^2 / (2 sigma^2) + strength u(x)`. They differ only for a `GMMRF`.
+        effort: `"fast"`, `"balanced"` or `"best"`: how much time a `GMMRF` spends on less error.
         bounds: The least and greatest value of a pixel, such as `(0, None)`.
         iterations: The most iterations that a minimisation may take.
         tolerance: It stops at an RMS change of this share of the noise.
         channel_axis: The axis of `y` that holds channels, if any.
+        device: Where PyTorch runs a `GMMRF`, such as `"cuda"`. `None` is the GPU of a tensor that
+            is on one, and otherwise the CPU without PyTorch.
         threads: At most this many threads; by default, one for each core.
-        callback: Called with the estimate after each pass or iteration.
+        callback: Called with the estimate as it improves.
 
     >>> y = np.random.default_rng(0).normal(100, 5, (64, 64))
     >>> round(solve(y).noise.sigma)
     5
     """
-    solver = Solver(method, iterations, tolerance)
-    limits = _checked_bounds(bounds)
-    if not 0 <= keep <= 1 or (keep and operator is not None):
-        raise ValueError(f"keep is a share from 0 to 1, for denoising only, but is {keep}")
-    model = as_noise(noise)
-    verb = "Denoised" if operator is None else "Restored"
-    weights = model.weights if isinstance(model, Noise) else None
-    if operator is None and weights is not None and is_rough(weights):
-        operator = Mask(one_for_each(weights, np.shape(y), "the noise's weights") > 0)
-    with using_threads(threads):
-        measured = Measurements(y, operator, channel_axis)
-        chosen = None if prior is None else given_prior(prior, measured.unit, measured.channels > 0)
-        strengths = pixel_strengths(strength, measured)
-        model = settled_noise(model, measured)
-        problem, unstabilise = pose(measured, model, limits)
-        guess = problem.first_guess()
-        real = np.broadcast_to(problem.real, guess.shape)
-        chosen = chosen or default_prior(measured, guess, real, problem.image_noise)
-        full_window(chosen.patch, guess.shape)
-
-        def finished(x: Array) -> Array:
-            x = unstabilise(x)
-            if keep:
-                x = x + np.float32(keep) * measured.known * (measured.values - x)
-            return measured.array(x, limits, exact=problem.sigma == 0)
-
-        def report(x: Array) -> None:
-            if callback is not None:
-                callback(finished(x))
-
-        untouched = measured.is_direct and (problem.sigma == 0 or strength == 0)
-        if untouched or not real.any() or np.ptp(guess[real]) == 0:
-            estimate = Estimate(guess, [] if method == "map" else None)
-            restored = measured.array(measured.values if measured.is_direct else guess, limits)
-        elif prior is None and measured.is_direct and measured.channels > chosen.channels:
-            estimate = denoise_components(problem, chosen, solver, strengths, report)
-            restored = finished(estimate.x)
-        else:
-            contrast = measure_contrast(guess, real)
-            chosen = scaled_to(chosen, guess, real).calibrated(contrast, problem.pixel_noise)
-            solvable = replace(problem, sigma=problem.sigma or _EXACT * contrast * problem.gain)
-            estimate = solver(
-                solvable, chosen.with_channel_axis(0), guess, contrast, strengths, report
-            )
-            restored = finished(estimate.x)
-    processing = (
-        f"{verb} by priorfield: prior {chosen.name or chosen}; noise {model}; "
-        f"strength {strength}" + (f"; keep {keep}" if keep else "")
+    job = Job.of(
+        operator,
+        prior=prior,
+        strength=strength,
+        keep=keep,
+        method=method,
+        effort=effort,
+        bounds=bounds,
+        iterations=iterations,
+        tolerance=tolerance,
+        device=device or device_of(y),
+        threads=threads,
     )
-    picture = measured.picture(restored, processing)
-    return Result(picture, estimate.costs, estimate.converged, model, strength, chosen)
+    model, values = as_noise(noise), from_tensor(y)
+    weights = model.weights if isinstance(model, Noise) else None
+    if operator is None and weights is not None and not is_lazy(weights) and is_rough(weights):
+        job = replace(
+            job, operator=Mask(one_for_each(weights, np.shape(y), "the noise's weights") > 0)
+        )
+    if is_dask(y):
+        if callback is not None or not can_be_cut(job.operator, np.shape(y)):
+            raise ValueError(
+                "a Dask array can be denoised, or reconstructed from (views, slices, detectors), "
+                "without a callback or weights that drop pixels; otherwise pass y.compute()"
+            )
+        return solve_lazily(job, Volume.of(y, channel_axis), model)
+    large = math.prod(np.shape(values)) > SAMPLE_VALUES and not np.ma.isMaskedArray(values)
+    if (
+        large
+        and method == "auto"
+        and callback is None
+        and can_be_cut(job.operator, np.shape(values))
+    ):
+        result = _solve_large(job, values, model, channel_axis)
+    else:
+        result = job(values, model, channel_axis, callback=callback)
+    return replace(result, image=like(result.image, y))
 
 
-def _checked_bounds(bounds: Bounds | None) -> tuple[float, float] | None:
-    low, high = bounds or (None, None)
-    limits = (-math.inf if low is None else float(low), math.inf if high is None else float(high))
-    if not limits[0] < limits[1]:
-        raise ValueError(f"bounds must be (least, greatest), but are {bounds}")
-    return None if limits == (-math.inf, math.inf) else limits
+def _solve_large(job: Job, y: Any, noise: AnyNoise, channel_axis: int | None) -> Result[Any]:
+    """In blocks, so that the memory needed beyond the input and the result is bounded."""
+    image = as_image(y, channel_axis)
+    result: Result[Any] = solve_in_memory(job, Volume.of(image), noise)
+    if not isinstance(y, Image):
+        return result
+    if job.operator is None:
+        return replace(
+            result, image=replace(image, data=result.image, processing=job.describe(result))
+        )
+    spacing = math.nan, job.operator.pixel, job.operator.pixel
+    picture = Image(result.image, spacing, job.operator.unit, processing=job.describe(result))
+    return replace(result, image=picture)
 
 
 def warn_unless_converged(converged: bool) -> None:

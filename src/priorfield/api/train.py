@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from priorfield.api.choose_prior import given_prior
+from priorfield.api.devices import on_device
 from priorfield.api.pose import GivenNoise
 from priorfield.api.scaling import scaled_to
 from priorfield.api.training_images import Source, TrainingImages
@@ -42,16 +43,18 @@ def train(
     channel_axis: int | None = None,
     credits: str = "",
     seed: int = 0,
+    device: Any = None,
     threads: int | None = None,
 ) -> Any:
     """Learn a `GMMRF` or an `ImplicitMRF` from images, holding one of them in memory at a time.
 
     Args:
-        images: Arrays, `Image`s, files or folders, all in one unit. Padding and NaN are left out.
+        images: Arrays, Dask arrays, `Image` objects, files or folders, all in one unit. Padding
+            and NaN are left out.
         kind: The model.
         noise: The images' noise, which a GM-MRF leaves out of what it learns: the standard
             deviation of white noise, a `Noise`, or `"auto"`. `None` says that they are clean.
-        start: A GM-MRF to adapt to the images. Its patch and classes are kept.
+        start: A GM-MRF to adapt to the images. Its patch and classes are kept, but not its tuning.
         patch: (rows, columns), or (slices, rows, columns); by default 8x8. For an implicit prior
             it is the neighbourhood: a square with an odd side, by default 3x3.
         components: The number of classes.
@@ -63,6 +66,7 @@ def train(
         channel_axis: The axis of each array that holds channels. A GM-MRF models them jointly.
         credits: Whom to credit for the images; it is saved with the prior.
         seed: The same seed gives the same prior.
+        device: Where PyTorch runs EM, such as `"cuda"`. `None` is the CPU without PyTorch.
         threads: At most this many threads; by default, one for each core.
 
     >>> train(np.random.default_rng(0).random((64, 64)), patch=3, components=2)
@@ -80,7 +84,7 @@ def train(
     rng = np.random.default_rng(seed)
     joint = kind == "gm-mrf" and (first is None or first.channels > 1)
     source = TrainingImages(images, patch, channel_axis, joint)
-    with using_threads(threads):
+    with using_threads(threads), on_device(device):
         even = None if noise is None else EvenNoise(noise, patch, source.channels)
         chances = thin_air if source.unit == "HU" else None
         samples = 200_000 * (1 + bool(even)) if samples is None else count(samples, "samples")
@@ -125,8 +129,10 @@ def _adapted(
     mixture = scaled_to(start, stack, np.ones(stack.shape, bool)).mixture
     covariance = floor * np.eye(mixture.size) if noise is None else noise
     mixture = adapt_mixture(mixture, [patches] * 4, covariance, floor, inertia=70)
+    # What was tuned for the old mixture does not fit the new one.
+    schedule = None if start.schedule.tuning else start.schedule
     return GMMRF(
-        mixture.weights, mixture.means, mixture.covariances, start.patch, schedule=start.schedule
+        mixture.weights, mixture.means, mixture.covariances, start.patch, schedule=schedule
     )
 
 

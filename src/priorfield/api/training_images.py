@@ -4,23 +4,26 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from priorfield.api.devices import from_tensor
 from priorfield.api.training_noise import EvenNoise
-from priorfield.arrays import Array, Shape, format_shape
+from priorfield.arrays import Array, Shape, format_shape, is_dask
 from priorfield.atomic import PathLike
 from priorfield.image import Image, as_image
 from priorfield.io import read
-from priorfield.io.formats import find_images
+from priorfield.io.formats import find_images, open_volume
 from priorfield.patches import full_window
 from priorfield.progress import track
+from priorfield.volume import SAMPLE_VALUES, Volume
 
 Source = ArrayLike | PathLike
 
 LARGEST_PATCH = 1024  # values
+_WINDOW, _WINDOWS = (16, 192, 192), 64
 
 
 class TrainingImages:
@@ -38,7 +41,10 @@ class TrainingImages:
     ) -> None:
         self._patch = patch
         self._spacings: list[tuple[float, ...]] = []
-        images = _open_all(sources, channel_axis, volumes=len(patch) > 2)
+        images = itertools.chain.from_iterable(
+            open_all(source, f"image {number}", channel_axis, volumes=len(patch) > 2)
+            for number, source in enumerate(as_sources(sources))
+        )
         first = next(images, None)
         if first is None:
             raise ValueError("there are no images to learn from")
@@ -89,15 +95,33 @@ def _channels(image: Image) -> Shape:
     return (channels,) if channels > 1 else ()
 
 
-def _open_all(
-    sources: Source | Iterable[Source], channel_axis: int | None, volumes: bool
+def as_sources(sources: Any) -> Iterable[Any]:
+    """Several, where users may give one."""
+    single = isinstance(sources, str | os.PathLike) or hasattr(sources, "__array__")
+    return [sources] if single else sources
+
+
+def open_all(
+    source: Source, label: str, channel_axis: int | None, volumes: bool
 ) -> Iterator[tuple[str, Image]]:
     """A folder is one image if patches need `volumes`, and otherwise each file in it is."""
-    single = isinstance(sources, str | os.PathLike) or hasattr(sources, "__array__")
-    for number, source in enumerate(cast(Iterable[Source], [sources] if single else sources)):
-        if isinstance(source, str | os.PathLike):
-            paths = [Path(source)] if volumes else find_images(Path(source))
-            for path in track(paths, "Reading", len(paths)):
-                yield str(path), as_image(read(path), channel_axis)
-        else:
-            yield f"image {number}", as_image(source, channel_axis)
+    if isinstance(source, str | os.PathLike):
+        paths = [Path(source)] if volumes else find_images(Path(source))
+        for path in track(paths, "Reading", len(paths)):
+            volume = open_volume(path)
+            images = [read(path)] if volume is None else _parts(Volume.of(volume, channel_axis))
+            yield from ((str(path), as_image(image, channel_axis)) for image in images)
+    elif is_dask(source):
+        yield from ((label, image) for image in _parts(Volume.of(source, channel_axis)))
+    else:
+        yield label, as_image(from_tensor(source), channel_axis)
+
+
+def _parts(volume: Volume) -> Iterator[Image]:
+    """All of a small volume. A large one has far more patches than are needed, so a few windows."""
+    if np.prod(volume.shape) <= SAMPLE_VALUES:
+        yield volume.read()
+        return
+    windows = list(itertools.islice(volume.windows(_WINDOW), _WINDOWS))
+    for window in track(windows, "Sampling", len(windows)):
+        yield volume.read(window)

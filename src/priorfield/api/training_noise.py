@@ -22,7 +22,7 @@ class EvenNoise:
         measured = Measurements(image, None, None)
         problem, _ = pose(measured, settled_noise(self._noise, measured), None)
         shape, sigma, levels = problem.patch_noise(self._patch, self._channels)
-        self._shapes += np.eye(len(self._shapes)) if shape is None else shape
+        self._shapes += shape
         self._sigmas.append(sigma)
         return problem.y, measured.known, sigma * (np.ones(1) if levels is None else levels)
 

@@ -33,5 +33,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except FAULTS as error:
         sys.exit(f"priorfield: {str(error) or 'out of memory'}")
     except KeyboardInterrupt:
-        print("priorfield: interrupted; no unfinished output was kept", file=sys.stderr)
+        print("priorfield: interrupted", file=sys.stderr)
         sys.exit(130)

@@ -5,9 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from priorfield.extras import MissingExtraError
 from priorfield.progress import listening
 
-FAULTS = (ValueError, OSError, MemoryError)  # told to the user, with no traceback
+FAULTS = (
+    ValueError,
+    OSError,
+    MemoryError,
+    MissingExtraError,
+)  # told to the user, with no traceback
 
 command_line: ContextVar[list[str]] = ContextVar("command_line")
 

@@ -22,4 +22,4 @@ def deblur(
         boundary: What lies beyond the frame. For a real picture that is unknown.
     """
     blur = pf.Blur(read_kernel(kernel), boundary)
-    options.run(paths, lambda _: {"operator": blur})
+    options.run(paths, options.in_memory(lambda _: {"operator": blur}))

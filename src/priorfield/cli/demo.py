@@ -31,8 +31,7 @@ def demo(
     scan = pf.read(str(get_testdata_file("J2K_pixelrep_mismatch.dcm", download=False)))
     added = np.random.default_rng(0).normal(0, noise, scan.shape) * scan.valid
     noisy = pf.Image(scan.data + added, scan.spacing, scan.unit, scan.valid)
-    print("Loading the prior and the compiled code (the first run compiles it)...", flush=True)
-    pf.denoise(noisy, noise=sigma)
+    pf.denoise(noisy, noise=sigma)  # so that the time is that of a warm call
     started = time.perf_counter()
     result = pf.solve(noisy, noise=sigma)
     seconds = time.perf_counter() - started

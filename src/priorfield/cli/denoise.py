@@ -1,6 +1,8 @@
 """`priorfield denoise`."""
 
 import math
+import time
+from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -8,6 +10,9 @@ from cyclopts import Parameter
 import priorfield as pf
 from priorfield.cli.options import Paths
 from priorfield.cli.restore import DEFAULTS, Restoring
+from priorfield.cli.streaming import IN_MEMORY, Streaming
+from priorfield.io.formats import open_volume
+from priorfield.volume import Volume
 
 
 def denoise(
@@ -15,6 +20,7 @@ def denoise(
     keep: float = 0.0,
     tissue: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, negative=())] = None,
     options: Restoring = DEFAULTS,
+    streaming: Streaming = IN_MEMORY,
 ) -> None:
     """Remove noise from an image.
 
@@ -27,11 +33,23 @@ def denoise(
         raise ValueError("give either --strength or --tissue")
     strength = dict(map(_tissue_strength, tissue)) if tissue else options.strength
 
-    def keywords(image: "pf.Image") -> dict[str, Any]:
-        noise = None if options.noise == "auto" else pf.Noise.estimate(image, options.noise)
-        return {"keep": keep, "strength": strength, "noise": noise}
+    level = None if options.noise == "auto" else options.noise
+    more = {"keep": keep, "strength": strength}
 
-    options.run(paths, keywords)
+    def keywords(image: "pf.Image") -> dict[str, Any]:
+        return more | {"noise": None if level is None else pf.Noise.estimate(image, level)}
+
+    def restore(source: Path, output: str) -> None:
+        started, volume = time.perf_counter(), open_volume(source, options.series)
+        if not streaming.applies(volume, output, options):
+            return options.in_memory(keywords)(source, output)
+        volume = Volume.of(volume, options.channel_axis)
+        result = streaming.run(
+            options, more, volume, level, volume, Path(output), [source.resolve()]
+        )
+        options.summarise(output, result, volume.unit, started)
+
+    options.run(paths, restore)
 
 
 def _tissue_strength(text: str) -> tuple[str | tuple[float, float], float]:

@@ -29,9 +29,8 @@ def inpaint(
         raise ValueError("give one mask, with either --missing or --known")
     white = _white_pixels(pf.read(path))
     mask = pf.Mask(white if known else ~white)
-    replace(options, noise=0.0 if options.noise == "auto" else options.noise).run(
-        paths, lambda _: {"operator": mask}
-    )
+    options = replace(options, noise=0.0 if options.noise == "auto" else options.noise)
+    options.run(paths, options.in_memory(lambda _: {"operator": mask}))
 
 
 def _white_pixels(mask: "pf.Image") -> Array:

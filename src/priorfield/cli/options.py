@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -19,3 +19,9 @@ Paths = Annotated[
     ),
 ]
 Series = Annotated[str | None, Parameter(help="Which image to take, if the input holds several.")]
+Effort = Annotated[
+    Literal["fast", "balanced", "best"], Parameter(help="How much time to spend on less error.")
+]
+Device = Annotated[
+    str | None, Parameter(help="A GPU for a GM-MRF, such as cuda. It needs PyTorch.")
+]

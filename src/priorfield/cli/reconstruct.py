@@ -2,7 +2,7 @@
 
 import re
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -12,14 +12,31 @@ from cyclopts import Parameter
 import priorfield as pf
 from priorfield.arrays import Array
 from priorfield.cli.console import progress_bars
-from priorfield.cli.options import Flag, Overwrite, Threads
+from priorfield.cli.options import Flag, Series
+from priorfield.cli.restore import Solving
+from priorfield.cli.streaming import IN_MEMORY, Streaming
 from priorfield.io import check_destination
+from priorfield.io.formats import format_of, open_volume
 from priorfield.io.table import read_table
+from priorfield.volume import Volume
 
 if TYPE_CHECKING:
-    from priorfield.io.scans import RawScan
+    from priorfield.io.scans import Frames, RawScan
+    from priorfield.tomography.beam import Beam
 
 Text = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Reconstructing(Solving):
+    noise: float | Literal["auto"] = "auto"
+    """The standard deviation of a line integral through the open beam, or auto."""
+    method: Literal["auto", "map", "fbp"] = "auto"  # type: ignore[assignment]
+    """auto gives the least error; map minimises the MAP cost; fbp uses no prior."""
+
+
+DEFAULTS = Reconstructing()
 
 
 def reconstruct(
@@ -37,12 +54,9 @@ def reconstruct(
     slices: str = ":",
     spacing: float | None = None,
     fan: Annotated[tuple[float, float] | None, Parameter(negative=())] = None,
-    method: Literal["auto", "map", "fbp"] = "auto",
-    prior: str | None = None,
-    strength: float = 1.0,
-    non_negative: Flag = False,
-    threads: Threads = None,
-    overwrite: Overwrite = False,
+    series: Series = None,
+    options: Reconstructing = DEFAULTS,
+    streaming: Streaming = IN_MEMORY,
 ) -> None:
     """Reconstruct CT from a scan.
 
@@ -60,77 +74,101 @@ def reconstruct(
         slices: The detector rows to reconstruct, such as 100:110.
         spacing: The detector's pitch in mm. Without it, values are per pixel.
         fan: For a fan beam, the distances in mm from the source to the axis and to the detector.
-        method: auto gives the least error; map minimises the MAP cost; fbp uses no prior.
-        prior: A shipped prior's name, a prior file, or qggmrf. By default one is fitted.
-        strength: Larger is smoother.
-        non_negative: Keep every pixel at 0 or above.
     """
+    from priorfield.api.scan_rows import ScanField, ScanRows
+
     started = time.perf_counter()
-    rows = _rows(slices)
-    if not source.exists():
-        raise FileNotFoundError(f"{source} does not exist")
-    check_destination(output, pf.Image(np.zeros((1, 1))), overwrite, [source.resolve()])
+    options.check_report()
     with progress_bars():
-        raw = _read(source, rows)
-        if angles is not None:
-            raw = replace(raw, angles=_angles(angles, angle_unit, len(raw.counts)))
+        raw = _read(source, series)
+        views, height, detectors = raw.counts.shape
+        raw = replace(
+            raw,
+            angles=raw.angles if angles is None else _angles(angles, angle_unit, views),
+            flat=raw.flat if flat is None else _field(flat),
+            dark=raw.dark if dark is None else _field(dark),
+            spacing=spacing or raw.spacing,
+        )
         if raw.angles is None:
             raise ValueError(
                 f"{source} has no angles; give them, as in 0:180deg or 0:360deg, with --angles"
             )
-        detectors, spacing = raw.counts.shape[-1], spacing or raw.spacing
-        if fan is not None and spacing is None:
+        if fan is not None and raw.spacing is None:
             raise ValueError("--fan needs --spacing")
-        if fan is not None and centre is None:
-            centre = (detectors - 1) / 2
-        scan = pf.prepare_scan(
-            raw.counts,
-            raw.angles,
-            raw.flat if flat is None else _field(flat, rows),
-            raw.dark if dark is None else _field(dark, rows),
-            line_integrals=line_integrals,
-            centre=centre,
-            rings=rings,
+        rows = range(height)[_rows(slices)]
+        if not rows:
+            raise ValueError(f"{source} has {height} rows, counted from 0, so none in {slices}")
+        given = (detectors - 1) / 2 if fan is not None and centre is None else centre
+        scan = ScanRows(raw, rows, line_integrals, given, rings).centred()
+    findings = [
+        f"{views} views over {np.rad2deg(np.ptp(raw.angles)):.1f} degrees",
+        f"centre {scan.centre:.1f}{' (found)' if given is None else ''}",
+        "" if raw.flat is not None or line_integrals else "open beam taken from the edges",
+        "rings suppressed" if rings else "",
+    ]
+    print(f"{source}: {'; '.join(filter(None, findings))}", flush=True)
+    beam = _beam(raw, scan.centre, fan)
+    shape = (len(rows),) * (len(rows) > 1) + beam.shape
+    about = ((beam.pixel,) * len(shape), "1/mm") if raw.spacing else (None, None)
+    like = Volume(np.broadcast_to(np.float32(0), shape), *about)
+    inputs = [Path(name).resolve() for name in (source, flat, dark) if name and Path(name).exists()]
+    sinogram = Volume(ScanField(scan, "sinogram"))
+    stored = format_of(source) in ("hdf5", "zarr") and options.method != "fbp" and len(rows) > 1
+    if streaming.applies(sinogram if stored else None, output, options):
+        middle = scan.prepared(slice(len(rows) // 2, len(rows) // 2 + 1))
+        noise = replace(_noise(middle, options), weights=ScanField(scan, "weights"))  # type: ignore[arg-type]
+        result = streaming.run(
+            options, {"operator": beam}, sinogram, noise, like, Path(output), inputs
         )
-        has_flat = flat is not None or raw.flat is not None or line_integrals
-        findings = [
-            f"{len(scan.angles)} views over {np.rad2deg(np.ptp(scan.angles)):.1f} degrees",
-            f"centre {scan.centre:.1f}{' (found)' if centre is None else ''}",
-            "" if has_flat else "open beam taken from the edges",
-            f"{np.mean(scan.weights == 0):.2%} of readings dropped",
-            "rings suppressed" if rings else "",
-        ]
-        print(f"{source}: {'; '.join(filter(None, findings))}", flush=True)
-        geometry: dict[str, Any] = {
-            "angles": scan.angles,
-            "detectors": detectors,
-            "spacing": spacing or 1.0,
-            "centre": scan.centre,
-        }
-        beam = (
-            pf.ParallelBeam(**geometry)
-            if fan is None
-            else pf.FanBeam(**geometry, source_to_axis=fan[0], source_to_detector=fan[1])
-        )
-        if method == "fbp":
-            values, summary = pf.fbp(scan.sinogram, beam, "shepp-logan", threads), "FBP"
-        else:
-            result = pf.solve(
-                scan.sinogram,
-                beam,
-                prior=prior,
-                noise=pf.Noise(weights=scan.weights),
-                strength=strength,
-                method=method,
-                bounds=(0, None) if non_negative else None,
-                threads=threads,
-            )
-            values, summary = result.image, f"prior {result.prior.name}; strength {strength}"
-            summary += "" if result.converged else "; it had not converged"
-        values = values[0] if len(values) == 1 else values
-        pixel, unit = (beam.pixel, "1/mm") if spacing else (None, None)
-        pf.write(output, pf.Image(values, pixel, unit), overwrite)
-    print(f"{output}: {summary}; {time.perf_counter() - started:.1f} s")
+    else:
+        check_destination(output, like, options.overwrite, inputs)
+        with progress_bars():
+            result = _in_memory(scan.prepared(), beam, like, output, options)
+    if result is None:
+        print(f"{output}: FBP; {time.perf_counter() - started:.1f} s")
+    else:
+        options.summarise(output, result, None, started)
+
+
+def _in_memory(
+    scan: "pf.Scan", beam: "Beam", like: Volume, output: str, options: Reconstructing
+) -> Any:
+    def image(values: Array) -> "pf.Image":
+        return pf.Image(values.reshape(like.shape), like.spacing, like.unit)
+
+    def fbp() -> "pf.Image":
+        return image(pf.fbp(scan.sinogram, beam, "shepp-logan", options.threads))
+
+    if options.method == "fbp":
+        if options.report is not None:
+            raise ValueError("a report compares a result with FBP, so it needs another --method")
+        pf.write(output, fbp(), options.overwrite)
+        return None
+    result = pf.solve(scan.sinogram, beam, noise=_noise(scan, options), **options.keywords)
+    result = replace(result, image=image(result.image))
+    pf.write(output, result.image, options.overwrite)
+    if options.report is not None:
+        options.write_report(fbp(), result)
+    return result
+
+
+def _noise(scan: "pf.Scan", options: Reconstructing) -> "pf.Noise":
+    if options.noise == "auto":
+        return pf.Noise(weights=scan.weights)
+    open_beam = np.median((scan.weights * np.exp(scan.sinogram))[scan.weights > 0])
+    return pf.Noise(options.noise * float(np.sqrt(open_beam)), scan.weights)
+
+
+def _beam(raw: "RawScan", centre: float | None, fan: tuple[float, float] | None) -> "Beam":
+    geometry: dict[str, Any] = {
+        "angles": raw.angles,
+        "detectors": raw.counts.shape[-1],
+        "spacing": raw.spacing or 1.0,
+        "centre": centre,
+    }
+    if fan is None:
+        return pf.ParallelBeam(**geometry)
+    return pf.FanBeam(**geometry, source_to_axis=fan[0], source_to_detector=fan[1])
 
 
 def _rows(text: str) -> slice:
@@ -141,24 +179,26 @@ def _rows(text: str) -> slice:
     return slice(*(int(end) if end else None for end in text.split(":")))
 
 
-def _read(source: Path, rows: slice) -> "RawScan":
+def _read(source: Path, series: str | None) -> "RawScan":
     from h5py import is_hdf5
 
-    from priorfield.io.scans import RawScan, read_scan
+    from priorfield.io.scans import Frames, RawScan, read_scan
 
-    scan = read_scan(source, rows) if is_hdf5(source) else None
-    if scan is None:
-        counts = pf.read(source).data
-        scan = RawScan(counts[:, rows] if counts.ndim == 3 else counts[:, None])
-    if scan.counts.size == 0:
-        raise ValueError(f"{source} has fewer rows than --slices names; they count from 0")
-    return scan
+    if series is None and source.is_file() and is_hdf5(source) and (scan := read_scan(source)):
+        return scan
+    volume = open_volume(source, series)
+    counts = volume.data if volume and len(volume.shape) == 3 else pf.read(source, series).data
+    if len(counts.shape) > 3:
+        raise ValueError(f"{source} has {len(counts.shape)} axes, not (views, slices, detectors)")
+    return RawScan(Frames(counts if len(counts.shape) == 3 else counts[:, None]))
 
 
-def _field(text: str, rows: slice) -> Array | float:
+def _field(text: str) -> "Frames | float":
+    from priorfield.io.scans import Frames
+
     if not Path(text).exists() and re.fullmatch(r"[\d.e+-]+", text):
         return float(text)
-    return pf.read(text).data[..., rows, :]
+    return Frames(pf.read(text).data)
 
 
 def _angles(text: str, unit: str | None, views: int) -> Array:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from numpy.typing import ArrayLike
@@ -9,8 +10,17 @@ from numpy.typing import ArrayLike
 from priorfield.atomic import PathLike, check_writable, whole_output
 from priorfield.image import Image, as_image
 from priorfield.io import numbered
-from priorfield.io.formats import KNOWN, find_images, format_of, module, named_format, read_file
+from priorfield.io.formats import (
+    KNOWN,
+    find_images,
+    format_of,
+    module,
+    named_format,
+    read_file,
+    write_file,
+)
 from priorfield.io.source import Source
+from priorfield.volume import Volume
 
 
 def read(path: PathLike, series: str | int | None = None) -> Image:
@@ -28,7 +38,7 @@ def read(path: PathLike, series: str | int | None = None) -> Image:
         path = path.parent
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")
-    if path.is_dir():
+    if path.is_dir() and not format_of(path):
         files = find_images(path)
         slices = [file for file in files if format_of(file) == "dicom"]
         try:
@@ -44,13 +54,17 @@ def read(path: PathLike, series: str | int | None = None) -> Image:
     return image
 
 
-def _from_dicom(image: Image) -> bool:
+def _from_dicom(image: Image | Volume) -> bool:
     return type(image.source).__module__.startswith("priorfield.io.dicom")
 
 
-def _is_folder(path: PathLike, image: Image) -> bool:
+def _is_store(path: PathLike) -> bool:
+    return named_format(Path(path)) == "zarr"
+
+
+def _is_folder(path: PathLike, image: Image | Volume) -> bool:
     """A name without a format's suffix is a folder, except for what came from one DICOM file."""
-    if os.fspath(path).endswith(("/", os.sep)) or Path(path).is_dir():
+    if os.fspath(path).endswith(("/", os.sep)) or Path(path).is_dir() or _is_store(path):
         return True
     if named_format(Path(path)):
         return False
@@ -60,14 +74,18 @@ def _is_folder(path: PathLike, image: Image) -> bool:
 
 
 def check_destination(
-    path: PathLike, image: Image, overwrite: bool, inputs: Sequence[Path] = ()
+    path: PathLike, image: Image | Volume, overwrite: bool, inputs: Sequence[Path] = ()
 ) -> None:
     """Raise the error that `write` would raise about `path`, which must also spare the `inputs`."""
     target, folder = Path(path).resolve(), _is_folder(path, image)
     if any(source.is_relative_to(target) for source in getattr(image.source, "paths", inputs)):
         raise ValueError(f"{path} is or holds the input; write somewhere else")
     check_writable(path, overwrite, folder)
-    if folder and target.exists():
+    if _is_store(path):
+        module("zarr")  # it may be missing
+        if target.exists() and any(target.iterdir()) and not format_of(target):
+            raise FileExistsError(f"will not replace {path}: it is not a Zarr store")
+    elif folder and target.exists():
         for entry in target.iterdir():
             if entry.is_dir() or not (entry.name.startswith(".") or format_of(entry)):
                 raise FileExistsError(
@@ -88,10 +106,10 @@ def write(path: PathLike, image: ArrayLike, overwrite: bool = False) -> None:
     image = as_image(image)
     check_destination(path, image, overwrite)
     folder = _is_folder(path, image)
-    if folder:
+    if folder and not _is_store(path):
         writer = module("dicom").write_series if _from_dicom(image) else numbered.write
     else:
-        writer = module(named_format(Path(path)) or "dicom").write
+        writer = partial(write_file, named_format(Path(path)) or "dicom")
     with whole_output(path, overwrite, folder) as draft:
         try:
             writer(draft, image)

@@ -1,4 +1,4 @@
-"""One dataset of an HDF5 file. The pixel size is Fiji's and ilastik's `element_size_um`."""
+"""One dataset of an HDF5 file."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,10 +7,19 @@ from typing import Any
 import h5py
 import numpy as np
 
-from priorfield.arrays import format_shape
+from priorfield.arrays import Array, Shape, format_shape
+from priorfield.blocks import Region
 from priorfield.image import Image
 from priorfield.io.picture import stored_as
-from priorfield.io.source import Source, check_size, choose
+from priorfield.io.source import (
+    UNFINISHED,
+    Source,
+    check_finished,
+    choose,
+    size_attributes,
+    spacing_in,
+)
+from priorfield.volume import Volume
 
 # They point at other objects in the source file.
 _LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
@@ -23,52 +32,73 @@ class Hdf5(Source):
     attributes: dict[str, Any]
 
 
-def read(path: Path, series: str | None) -> Image:
+@dataclass(frozen=True)
+class Dataset:
+    """Opens its file for each read, since an open file cannot be sent to a worker."""
+
+    path: Path
+    name: str
+    shape: Shape
+
+    @classmethod
+    def of(cls, dataset: Any) -> "Dataset":
+        return cls(Path(dataset.file.filename).resolve(), dataset.name, dataset.shape)
+
+    def __getitem__(self, region: Any) -> Array:
+        with h5py.File(self.path, "r") as file:
+            return file[self.name][region]
+
+
+def _images(file: Any) -> dict[str, tuple[str, Any]]:
+    found = {}
+
+    def visit(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and item.ndim >= 2 and item.dtype.kind in "biuf":
+            found[name] = (f"{format_shape(item.shape)} {item.dtype}", item)
+
+    file.visititems(visit)
+    return found
+
+
+def open_volume(path: Path, series: str | None) -> Volume:
     with h5py.File(path, "r") as file:
-        found = {}
-
-        def visit(name: str, item: Any) -> None:
-            if isinstance(item, h5py.Dataset) and item.ndim >= 2 and item.dtype.kind in "biuf":
-                found[name] = (f"{format_shape(item.shape)} {item.dtype}", item)
-
-        file.visititems(visit)
-        dataset = choose(found, series and series.lstrip("/"))
-        check_size(dataset.shape)
+        check_finished(file.attrs)
+        dataset = choose(_images(file), series and series.lstrip("/"))
         attributes = {key: value for key, value in dataset.attrs.items() if key not in _LINKS}
-        labels = [axis.label.lower() for axis in dataset.dims]
+        spacing, channel_axis = spacing_in(attributes, [axis.label for axis in dataset.dims])
         source = Hdf5(name=dataset.name, dtype=dataset.dtype, attributes=attributes)
-        values = dataset[...]
-    channel_axis = labels.index("c") if "c" in labels else None
-    labels = [label for label in labels if label != "c"]
-    spacing = None
-    if "element_size_um" in attributes:
-        sizes = np.r_[np.full(len(labels), np.nan), attributes["element_size_um"]][-len(labels) :]
-        spacing = np.where(np.equal(labels, "t") | (sizes <= 0), np.nan, sizes / 1000)
+        values = Dataset.of(dataset)
     unit = attributes.get("units")
-    return Image(
-        values,
-        spacing,
-        unit if isinstance(unit, str) else None,
-        channel_axis=channel_axis,
-        source=source,
-    )
+    return Volume(values, spacing, unit if isinstance(unit, str) else None, channel_axis, source)
 
 
-def write(path: Path, image: Image) -> None:
-    source = image.source
+def create(path: Path, like: Image | Volume, block: Shape) -> None:
+    """An unfinished file. Its dataset is contiguous, so storing a block changes no structure."""
+    source = like.source
     if not isinstance(source, Hdf5):
-        source = Hdf5(name="data", dtype=image.data.dtype, attributes=_attributes(image))
-    dtype = source.dtype if source.dtype.kind != "b" else image.data.dtype
+        attributes, names = size_attributes(like)
+        attributes["DIMENSION_LABELS"] = names
+        source = Hdf5(name="data", dtype=np.dtype(np.float32), attributes=attributes)
+    dtype = source.dtype if source.dtype.kind != "b" else np.float32
     with h5py.File(path, "w") as file:
-        file.create_dataset(source.name, data=stored_as(image.data, dtype)).attrs.update(
-            source.attributes
-        )
+        file.attrs[UNFINISHED] = "{}"
+        file.create_dataset(source.name, like.shape, dtype).attrs.update(source.attributes)
 
 
-def _attributes(image: Image) -> dict[str, Any]:
-    attributes: dict[str, Any] = {
-        "DIMENSION_LABELS": list(image.axis_names().lower().replace("q", " "))
-    }
-    if image.spacing is not None:
-        attributes["element_size_um"] = 1000 * np.nan_to_num(image.spacing[-3:])
-    return attributes | ({"units": image.unit} if image.unit else {})
+def store(path: Path, region: Region, values: Array) -> None:
+    with h5py.File(path, "r+") as file:
+        dataset = choose(_images(file), None)
+        dataset[region] = stored_as(values, dataset.dtype)
+
+
+def read_mark(path: Path) -> str | None:
+    with h5py.File(path, "r") as file:
+        return file.attrs.get(UNFINISHED)
+
+
+def write_mark(path: Path, mark: str | None) -> None:
+    with h5py.File(path, "r+") as file:
+        if mark is None:
+            del file.attrs[UNFINISHED]
+        else:
+            file.attrs.modify(UNFINISHED, mark)

@@ -11,7 +11,7 @@ import numpy as np
 
 from priorfield.arrays import format_shape
 from priorfield.image import Image
-from priorfield.io.formats import module, named_format, read_file
+from priorfield.io.formats import named_format, read_file, write_file
 from priorfield.io.source import Source, check_size, choose
 from priorfield.progress import track
 
@@ -83,4 +83,4 @@ def write(folder: Path, image: Image) -> None:
             channel_axis=axis and axis - 1,
             source=source.sources[n],
         )
-        module(named_format(Path(name)) or "tiff").write(folder / name, one)
+        write_file(named_format(Path(name)) or "tiff", folder / name, one)

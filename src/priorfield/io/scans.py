@@ -7,7 +7,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from priorfield.arrays import Array
+from priorfield.arrays import Array, Shape
+from priorfield.io.hdf5 import Dataset
 from priorfield.io.source import check_size
 
 _PROJECTION, _FLAT, _DARK = 0, 1, 2  # NXtomo's image_key; 3 marks a frame as invalid
@@ -15,35 +16,49 @@ _MILLIMETRES = {"m": 1e3, "cm": 10.0, "mm": 1.0, "um": 1e-3, "\N{MICRO SIGN}m": 
 
 
 @dataclass(frozen=True)
+class Frames:
+    """A detector's frames, which are read some rows at a time."""
+
+    data: Any
+    """(frames, rows, detectors), or one frame."""
+    chosen: Array | None = None
+
+    @property
+    def shape(self) -> Shape:
+        shape = self.data.shape
+        return shape if self.chosen is None else (int(self.chosen.sum()), *shape[1:])
+
+    def rows(self, rows: slice) -> Array:
+        *frames, height, width = self.data.shape
+        check_size((*frames, len(range(height)[rows]), width))
+        values = np.asarray(self.data[..., rows, :])
+        return values if self.chosen is None else values[self.chosen]
+
+
+@dataclass(frozen=True)
 class RawScan:
-    counts: Array
-    """(views, slices, detectors)."""
+    counts: Frames
     angles: Array | None = None
     """In radians."""
-    flat: Array | None = None
-    dark: Array | None = None
+    flat: Frames | float | None = None
+    dark: Frames | float | None = None
     spacing: float | None = None
     """The detector's pitch in mm."""
 
 
-def read_scan(path: Path, rows: slice = slice(None)) -> RawScan | None:
-    """Some `rows` of the detector, or `None` if the file has neither layout."""
+def read_scan(path: Path) -> RawScan | None:
+    """Without reading its frames, or `None` if the file has neither layout."""
     try:
         with h5py.File(path, "r") as file:
             if "exchange/data" in file:
-                return _data_exchange(file["exchange"], rows)
+                return _data_exchange(file["exchange"])
             entries = [one for one in file.values() if isinstance(one, h5py.Group)]
             entries = [one for one in entries if "instrument/detector/image_key" in one]
             if len(entries) > 1:
                 raise ValueError(f"it holds {len(entries)} scans, not one")
-            return _nxtomo(entries[0], rows) if entries else None
+            return _nxtomo(entries[0]) if entries else None
     except (OSError, KeyError, ValueError) as error:
         raise ValueError(f"cannot read {path}: {error}") from error
-
-
-def _frames(dataset: Any, rows: slice) -> Array:
-    check_size((*dataset.shape[:-2], len(range(dataset.shape[-2])[rows]), dataset.shape[-1]))
-    return dataset[..., rows, :]
 
 
 def _units(dataset: Any) -> str:
@@ -56,25 +71,25 @@ def _radians(dataset: Any) -> Array:
     return dataset[...].ravel() * (1.0 if _units(dataset).startswith("rad") else np.pi / 180)
 
 
-def _data_exchange(group: Any, rows: slice) -> RawScan:
+def _data_exchange(group: Any) -> RawScan:
     counts = group["data"]
     # Without theta, the format says that the views are evenly spread over half a turn.
     angles = _radians(group["theta"]) if "theta" in group else np.linspace(0, np.pi, len(counts))
     flat, dark = (
-        _frames(group[name], rows) if name in group else None
+        Frames(Dataset.of(group[name])) if name in group else None
         for name in ("data_white", "data_dark")
     )
-    return RawScan(_frames(counts, rows), angles, flat, dark)
+    return RawScan(Frames(Dataset.of(counts)), angles, flat, dark)
 
 
-def _nxtomo(entry: Any, rows: slice) -> RawScan:
+def _nxtomo(entry: Any) -> RawScan:
     detector = entry["instrument/detector"]
     # ESRF's image_key_control tells alignment views (-1) from the scan's own.
     keys = detector.get("image_key_control", detector["image_key"])[...]
-    frames = _frames(detector["data"], rows)
-    flat, dark = (frames[keys == key] if key in keys else None for key in (_FLAT, _DARK))
+    frames = Dataset.of(detector["data"])
+    flat, dark = (Frames(frames, keys == key) if key in keys else None for key in (_FLAT, _DARK))
     pitch, spacing = detector.get("x_pixel_size"), None
     if pitch is not None and _units(pitch) in _MILLIMETRES:
         spacing = float(np.ravel(pitch)[0]) * _MILLIMETRES[_units(pitch)]
     angles = _radians(entry["sample/rotation_angle"])[keys == _PROJECTION]
-    return RawScan(frames[keys == _PROJECTION], angles, flat, dark, spacing)
+    return RawScan(Frames(frames, keys == _PROJECTION), angles, flat, dark, spacing)

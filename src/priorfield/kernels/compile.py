@@ -4,10 +4,12 @@ Numba's cache misses a change to a function that a kernel calls in another file.
 change, delete `kernels/__pycache__`.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,4 +19,26 @@ _OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz"}, "error_m
 
 def kernel(function: Function) -> Function:
     """Compile a serial loop that releases the GIL, and keep the machine code on disk."""
-    return cast(Function, numba.njit(function, nogil=True, cache=True, **_OPTIONS))
+    try:
+        return cast(Function, numba.njit(function, nogil=True, cache=True, **_OPTIONS))
+    except RuntimeError:  # neither the install nor the user's cache folder can be written
+        _notice.advice = "set NUMBA_CACHE_DIR to a folder that can be written, to do this only once"
+        return cast(Function, numba.njit(function, nogil=True, **_OPTIONS))
+
+
+class _Notice(event.Listener):
+    """Says, once, why a first run is slow."""
+
+    advice = "later runs skip this"
+
+    def on_start(self, started: Any) -> None:
+        if self.advice and started.data["dispatcher"].__module__.startswith(__package__):
+            print(f"priorfield: compiling for a few seconds; {self.advice}", file=sys.stderr)
+            self.advice = ""
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+_notice = _Notice()
+event.register("numba:compile", _notice)

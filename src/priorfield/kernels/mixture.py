@@ -34,6 +34,7 @@ def _fill_features(coordinates: Array, rank: int, features: Array) -> None:
 @kernel
 def class_weights(
     patches: Array,
+    heard: Array,
     centre: Array,
     basis: Array,
     rank: int,
@@ -55,7 +56,8 @@ def class_weights(
     log_densities = np.empty((blocks, BLOCK), real)
     centred = np.empty((BLOCK, size), real)
     coordinates = np.empty((basis.shape[0], BLOCK), real)
-    features = np.empty((feature_count, BLOCK), real)
+    features = np.zeros((feature_count, BLOCK), real)
+    last_features = features[feature_count - heard.shape[1] :]
     for block in range(blocks):
         for s in range(BLOCK):
             patch = patches[min(block * BLOCK + s, count - 1)]
@@ -63,6 +65,9 @@ def class_weights(
                 centred[s, j] = patch[j] - centre[j]
         np.dot(basis, centred.T, coordinates)
         _fill_features(coordinates, rank, features)
+        for s in range(min(BLOCK, count - block * BLOCK)):
+            for j in range(heard.shape[1]):
+                last_features[j, s] = heard[block * BLOCK + s, j]
         logits = weights[block]
         np.dot(coefficients, features, logits)
         for k in range(classes):
@@ -76,14 +81,14 @@ def class_weights(
 
 @kernel
 def compress(dense: Array, count: int) -> tuple[Array, Array, Array]:
-    """The sparse form of `class_weights`' result for `count` patches."""
-    blocks, classes, _ = dense.shape
+    """The sparse form of weights (blocks, classes, patches), for the first `count` patches."""
+    blocks, classes, width = dense.shape
     occupied = np.empty((blocks, classes), np.int32)
     entries = 0
     for block in range(blocks):
         for k in range(classes):
             found = np.int32(0)
-            for s in range(BLOCK):
+            for s in range(width):
                 found += np.int32(dense[block, k, s] > 0)
             occupied[block, k] = found
             entries += int(found)
@@ -96,8 +101,8 @@ def compress(dense: Array, count: int) -> tuple[Array, Array, Array]:
         for block in range(blocks):
             if occupied[block, k]:
                 # Writing always and advancing sometimes avoids a branch that cannot be predicted.
-                for s in range(min(BLOCK, count - block * BLOCK)):
-                    members[end] = block * BLOCK + s
+                for s in range(min(width, count - block * width)):
+                    members[end] = block * width + s
                     weights[end] = dense[block, k, s]
                     end += np.uint64(dense[block, k, s] > 0)
         starts[k + 1] = end
@@ -175,7 +180,57 @@ def average(count: int, starts: Array, members: Array, weights: Array, values: A
     """For each of `count` patches, the sum over classes of `w_k values[k]`."""
     averages = np.zeros((count, values.shape[1]), values.dtype)
     for k in range(values.shape[0]):
+        row = values[k]
         for entry in range(starts[k], starts[k + 1]):
-            for j in range(values.shape[1]):
-                averages[members[entry], j] += weights[entry] * values[k, j]
+            total, weight = averages[members[entry]], weights[entry]
+            for j in range(row.size):
+                total[j] += weight * row[j]
     return averages
+
+
+@kernel
+def blend_gradients(
+    patches: Array,
+    starts: Array,
+    members: Array,
+    weights: Array,
+    means: Array,
+    matrices: Array,
+    slopes: Array,
+) -> tuple[Array, Array, Array, Array]:
+    """From a loss's `slopes` in `blend`'s result, those in its four arrays of real numbers."""
+    size = patches.shape[1]
+    in_patches, in_means = np.zeros_like(patches), np.zeros_like(means)
+    in_weights, in_matrices = np.empty_like(weights), np.zeros_like(matrices)
+    deviations = np.empty((BLOCK, size), patches.dtype)
+    gathered, products = np.empty_like(deviations), np.empty_like(deviations)
+    outer = np.empty((size, size), patches.dtype)
+    for k in range(means.shape[0]):
+        for first in range(starts[k], starts[k + 1], BLOCK):
+            rows = min(BLOCK, starts[k + 1] - first)
+            for i in range(rows):
+                for j in range(size):
+                    deviations[i, j] = patches[members[first + i], j] - means[k, j]
+                for j in range(size):
+                    gathered[i, j] = slopes[members[first + i], j]
+            np.dot(gathered[:rows], matrices[k].T, products[:rows])
+            for i in range(rows):
+                member, weight, total = (
+                    members[first + i],
+                    weights[first + i],
+                    weights.dtype.type(0),
+                )
+                for j in range(size):
+                    total += products[i, j] * deviations[i, j]
+                in_weights[first + i] = total
+                for j in range(size):
+                    in_patches[member, j] += weight * products[i, j]
+                for j in range(size):
+                    in_means[k, j] -= weight * products[i, j]
+                for j in range(size):
+                    deviations[i, j] *= weight
+            np.dot(deviations[:rows].T, gathered[:rows], outer)
+            for i in range(size):
+                for j in range(size):
+                    in_matrices[k, i, j] += outer[i, j]
+    return in_patches, in_weights, in_means, in_matrices

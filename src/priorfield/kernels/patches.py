@@ -28,19 +28,20 @@ def scatter(patches: Array, origins: Array, offsets: Array, image: Array) -> Non
 
 @kernel
 def scatter_votes(
+    residuals: Array,
     noise: Array,
-    scales: Array,
-    votes: Array,
+    factors: Array,
     window: Array,
     limit: float,
     origins: Array,
     offsets: Array,
     out: Array,
 ) -> None:
-    """Add each patch's `noise` times its scale to `out[:, 0]`, and its weight to `out[:, 1]`.
+    """Add each patch's weighted change to `out[:, 0]`, and its weight to `out[:, 1]`.
 
-    An estimate with an RMS above `limit` cannot be noise. It comes from a patch unlike any that the
-    prior has seen, so it is scaled towards 0 and the patch is left nearly as it is.
+    The rows of `factors` are the votes, then `a` and `b` in the change `a residuals - b noise`.
+    Noise with an RMS above `limit` cannot be noise. It comes from a patch unlike any that the prior
+    has seen, so it is scaled towards 0 and the patch is left nearly as it is.
     """
     real = noise.dtype.type
     per_limit = real(1 / (limit * np.sqrt(offsets.size)))
@@ -48,11 +49,12 @@ def scatter_votes(
         excess = real(0)
         for j in range(offsets.size):
             excess += (noise[s, j] * per_limit) ** 2
-        origin, vote = origins[s], votes[s]
-        trusted = vote * scales[s] / max(excess, real(1)) ** 2
+        origin, vote, a = origins[s], factors[0, s], factors[1, s]
+        b = factors[2, s] / max(excess, real(1)) ** 2
         for j in range(offsets.size):
-            out[origin + offsets[j], 0] += trusted * window[j] * noise[s, j]
-            out[origin + offsets[j], 1] += vote * window[j]
+            weight = vote * window[j]
+            out[origin + offsets[j], 0] += weight * (a * residuals[s, j] - b * noise[s, j])
+            out[origin + offsets[j], 1] += weight
 
 
 @kernel

@@ -10,7 +10,8 @@ from priorfield.kernels.compile import kernel
 def softmax(logits: Array, cutoff: float, log_sums: Array) -> None:
     """Turn each column of `logits` into weights, and store its log-sum-exp in `log_sums`.
 
-    Weights below `cutoff` times the column's largest become 0, and the rest sum to 1.
+    Each weight loses `cutoff` times the column's largest, so that small ones fade to 0 without a
+    jump. The rest sum to 1.
     """
     real = logits.dtype.type
     classes, columns = logits.shape
@@ -31,7 +32,7 @@ def softmax(logits: Array, cutoff: float, log_sums: Array) -> None:
             for _ in range(6):
                 e *= e
             total[s] += e
-            e = e if e >= real(cutoff) else real(0)
+            e = e - real(cutoff) if e >= real(cutoff) else real(0)
             kept[s] += e
             logits[k, s] = e
     for s in range(columns):

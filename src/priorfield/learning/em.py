@@ -6,11 +6,14 @@ import warnings
 import numpy as np
 
 from priorfield.arrays import Array
-from priorfield.priors.mixture import CHUNK, Mixture, principal_basis, sum_moments
-from priorfield.priors.widening import Widening
+from priorfield.priors.adaptation import refitted, without_noise
+from priorfield.priors.classifier import principal_basis
+from priorfield.priors.engine import NUMBA
+from priorfield.priors.mixture import Mixture, sum_moments
 from priorfield.progress import track
 
 _CUTOFF = 1e-3  # smaller class weights move no estimate
+_SMALLEST_BATCH = 4608
 
 
 def fit_mixture(
@@ -33,14 +36,16 @@ def fit_mixture(
     for step, batch in enumerate(track(batches[:plain], "Learning", plain), start=1):
         classes = components + int(np.interp(step / len(batches), [0.15, 0.55], [spare, 0]))
         if len(mixture.weights) > classes:
-            mixture = _most_useful(mixture, batch[: 64 * len(mixture.weights) + CHUNK], classes)
-        moments = sum_moments(mixture.classifier(np.float32), batch, mixture.means, _CUTOFF)
+            mixture = _most_useful(
+                mixture, batch[: 64 * len(mixture.weights) + _SMALLEST_BATCH], classes
+            )
+        moments = sum_moments(mixture.classifier("float32"), batch, mixture.means, _CUTOFF)
         # The inertia keeps a class that gets few patches from collapsing.
         mixture = maximisation(mixture, moments, floor, inertia=mixture.size / 2)
     if noise is None:
         return mixture
     return adapt_mixture(
-        mixture.widened(-noise), batches[plain - 1 :], noise, floor, mixture.size / 2
+        without_noise(mixture, noise), batches[plain - 1 :], noise, floor, mixture.size / 2
     )
 
 
@@ -48,16 +53,17 @@ def adapt_mixture(
     start: Mixture, batches: list[Array], noise: Array, floor: float, inertia: float
 ) -> Mixture:
     """One step of EM for each batch of patches that carry noise of the covariance `noise`."""
-    widening = Widening(start, noise, rank=start.size)
+    mixture = start
     for batch in track(batches, "Taking out the noise", len(batches)):
-        moments = sum_moments(widening.classifier(1.0), batch, widening.means, _CUTOFF)
-        widening = widening.refitted(moments, 1.0, inertia, caution=0.3)
-    return widening.mixture(floor)
+        classifier = mixture.widened(noise).classifier("float32")
+        moments = sum_moments(classifier, batch, mixture.means, _CUTOFF)
+        mixture = refitted(mixture, moments, noise, inertia, caution=0.3)
+    return mixture.widened(floor * np.eye(mixture.size))
 
 
 def _batches(patches: Array, parameters: int, epochs: float) -> list[Array]:
     """Small batches move quickly at first, and large ones settle accurately at the end."""
-    smallest = min(max(2 * parameters, CHUNK), len(patches))
+    smallest = min(max(2 * parameters, _SMALLEST_BATCH), len(patches))
     steps = math.ceil(epochs * len(patches) / np.geomspace(smallest, len(patches), 1000).mean())
     batches, position = [], 0
     for size in np.geomspace(len(patches), smallest, steps)[::-1].round().astype(int):
@@ -70,7 +76,7 @@ def _batches(patches: Array, parameters: int, epochs: float) -> list[Array]:
 
 def _most_useful(mixture: Mixture, patches: Array, classes: int) -> Mixture:
     """The `classes` whose loss would cost the most likelihood."""
-    found = mixture.classifier(np.float32)(patches, _CUTOFF)[0]
+    found = NUMBA.classify(mixture.classifier("float32"), patches, _CUTOFF)[0]
     losses = -np.log1p(-np.minimum(found.weights, 1 - _CUTOFF))
     kept = np.sort(np.argsort(-np.bincount(found.classes, losses, len(mixture.weights)))[:classes])
     weights = mixture.weights[kept]

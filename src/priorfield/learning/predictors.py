@@ -7,8 +7,9 @@ import numpy as np
 
 from priorfield.arrays import Array
 from priorfield.learning.em import k_means
+from priorfield.priors.classifier import Classifier
 from priorfield.priors.conditional import GatedPredictors, gate_features
-from priorfield.priors.mixture import Classifier, sum_moments
+from priorfield.priors.mixture import sum_moments
 from priorfield.progress import track
 
 _CUTOFF = 1e-3
@@ -47,7 +48,6 @@ def _gate(weights: Array, centres: Array, sigma: float) -> Classifier:
         centres / sigma,
         units[:, :1, None],
         units[:, 1:],
-        np.float32,
     )
 
 

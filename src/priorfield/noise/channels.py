@@ -18,3 +18,6 @@ class ChannelNoise(tuple[Noise, ...]):
 
     def describe(self, unit: str | None = None) -> str:
         return " | ".join(noise.describe(unit) for noise in self)
+
+
+AnyNoise = Noise | ChannelNoise

@@ -2,57 +2,82 @@
 
 import math
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array, non_negative
+from priorfield.arrays import Array, Shape, is_lazy, non_negative
 from priorfield.image import Image, as_image
 from priorfield.noise import flats
 from priorfield.noise.channels import ChannelNoise
+from priorfield.noise.gauge import BODY, Gauge, LevelMap, gauge_volume
 from priorfield.noise.level import measure_blocks, photon_curve
 from priorfield.noise.model import Noise
 from priorfield.noise.slices import slice_correlation
 from priorfield.noise.spectrum import resampled
 from priorfield.noise.stabilise import Stabiliser
 from priorfield.threads import parallel_map, using_threads
+from priorfield.volume import Volume
 
-_BODY = -400.0  # HU: above air and lung
-_SPECTRUM_PLANES = 6
+_SPECTRUM_PIXELS = 6 * 512**2
+_LARGEST_SPECTRUM = 2**22  # values; a larger plane gets a square spectrum of 512x512
 _EVEN = 1.2  # levels within this ratio of each other count as one
 
 
-def estimate_noise(
-    y: ArrayLike, sigma: float | None, channel_axis: int | None
-) -> Noise | ChannelNoise:
-    image = as_image(y, channel_axis)
-    if image.channel_axis is None:
-        return _estimate_grey(image, sigma)
-    channels = map(image.channel, range(image.shape[image.channel_axis]))
-    return ChannelNoise(_estimate_grey(channel, sigma) for channel in channels)
+class _Fit(NamedTuple):
+    noise: Noise
+    typical: float
+    """The standard deviation in a typical flat region."""
+    gauge: Gauge | None = None
+    """If the noise is uneven."""
+    grids: Array | None = None
+    """The gauge's readings in the planes that were fitted."""
 
 
-def _estimate_grey(image: Image, sigma: float | None) -> Noise:
-    if sigma is not None and (non_negative(sigma, "noise") == 0 or min(image.shape[-2:]) < 32):
-        return Noise(sigma)
-    in_hu = (image.unit or "").casefold() == "hu"
+def estimate_noise(y: Any, sigma: float | None, channel_axis: int | None) -> Noise | ChannelNoise:
+    """The weights are lazy if `y` is."""
+    lazy = is_lazy(y) or isinstance(y, Volume)
+    volume = Volume.of(y if lazy else as_image(y, channel_axis), channel_axis)
     with using_threads():
-        noise, typical = _estimate(image.data, image.valid, in_hu)
-    shared = slice_correlation(image.data, image.valid, _BODY if in_hu else -math.inf)
-    noise = replace(noise, slice_correlation=shared)
+        sample, windows = volume.sample()
+        shape = tuple(volume.shape[axis] for axis in volume.axes)
+        count = 0 if sample.channel_axis is None else sample.shape[sample.channel_axis]
+        channels = [sample.channel(n) for n in range(count)] or [sample]
+        fits = [_fit_grey(channel, sigma, shape[-2:]) for channel in channels]
+        grids = [fit.grids for fit in fits]
+        if windows is not None:
+            grids = gauge_volume([fit.gauge for fit in fits], volume)
+    noises = []
+    for fit, levels in zip(fits, grids, strict=True):
+        weights: Any = None if levels is None else LevelMap.of(levels, shape)
+        weights = weights if lazy or weights is None else np.asarray(weights)
+        noises.append(replace(fit.noise, weights=weights))
+    return ChannelNoise(noises) if count else noises[0]
+
+
+def _fit_grey(image: Image, sigma: float | None, plane: Shape) -> _Fit:
+    if sigma is not None and (non_negative(sigma, "noise") == 0 or min(image.shape[-2:]) < 32):
+        return _Fit(Noise(sigma), sigma)
+    in_hu = (image.unit or "").casefold() == "hu"
+    fit = _fit(image.data, image.valid, in_hu, plane)
+    shared = slice_correlation(image.data, image.valid, BODY if in_hu else -math.inf)
+    noise = replace(fit.noise, slice_correlation=shared)
     if sigma is None:
-        return noise
-    return noise.scaled(sigma / typical) if typical else Noise(sigma)
+        return fit._replace(noise=noise)
+    return (
+        fit._replace(noise=noise.scaled(sigma / fit.typical))
+        if fit.typical
+        else _Fit(Noise(sigma), sigma)
+    )
 
 
-def _estimate(values: Array, valid: Array, in_hu: bool) -> tuple[Noise, float]:
-    """The noise, and its standard deviation in a typical flat region."""
+def _fit(values: Array, valid: Array, in_hu: bool, plane: Shape) -> _Fit:
     blocks = measure_blocks(values, valid)
     white = blocks.cautious_level()
     if white == 0:
-        return Noise(0.0), 0.0
+        return _Fit(Noise(0.0), 0.0)
     darkest = np.quantile(blocks.means, 0.02)
-    is_ct = in_hu or -1100 < darkest < _BODY
+    is_ct = in_hu or -1100 < darkest < BODY
     known = values[valid]
     extremes = float(known.min()), float(known.max())
     noise = Noise(white)
@@ -63,59 +88,37 @@ def _estimate(values: Array, valid: Array, in_hu: bool) -> tuple[Noise, float]:
             noise = Noise(curve[0], gain=curve[1], offset=curve[2])
         noise = replace(noise, clipped=_clipping(known, extremes))
     stabiliser = Stabiliser(noise, blocks.means)
+    plain = _Fit(noise, stabiliser.sigma)
     if min(values.shape[-2:]) < 2 * flats.SIDE:
-        return noise, stabiliser.sigma
-    low, high = stabiliser.forward(np.array(extremes, np.float32))
-    lit = stabiliser.forward(np.array(noise.offset + 2 * noise.gain)) if noise.gain else -math.inf
-    planes = list(np.ndindex(values.shape[:-2]))
-
-    def survey(plane: tuple[int, ...]) -> flats.Survey:
-        even = stabiliser.forward(values[plane])
-        blocks = flats.survey(even, valid[plane], (low, high), stabiliser.sigma)
-        # With few photons the transform cannot make the noise even.
-        return blocks._replace(usable=blocks.usable & (blocks.means > lit))
-
-    def favoured(blocks: flats.Survey) -> Array:
-        """In CT the body's noise matters, not the air's."""
-        body = blocks.usable & (blocks.means > _BODY)
-        return body if is_ct and np.count_nonzero(body) >= 50 else blocks.usable
-
-    some = planes[:: math.ceil(len(planes) / _SPECTRUM_PLANES)]
-    surveys = dict(zip(some, parallel_map(survey, some), strict=True))
-    powers = np.concatenate([one.powers[favoured(one)] for one in surveys.values()])
+        return plain
+    gauge, planes = Gauge(stabiliser, extremes, is_ct), list(np.ndindex(values.shape[:-2]))
+    some = planes[:: math.ceil(len(planes) / max(_SPECTRUM_PIXELS // values[planes[0]].size, 1))]
+    surveys = dict(
+        zip(some, parallel_map(lambda n: gauge.survey(values[n], valid[n]), some), strict=True)
+    )
+    powers = np.concatenate([one.powers[gauge.favoured(one)] for one in surveys.values()])
     shape = flats.fit_spectrum(powers, is_ct, noise.gain > 0) if len(powers) >= 16 else None
     if shape is None:
-        return noise, stabiliser.sigma
-
-    def levels_of(plane: tuple[int, ...]) -> tuple[Array, Array]:
-        """Standard deviations at all of a plane's blocks, and at its favoured flat ones."""
-        blocks = surveys.get(plane) or survey(plane)
-        variances, flat = flats.flat_variances(blocks, shape, favoured(blocks), is_ct)
-        if not flat.any():
-            return np.full(flat.shape, np.nan), np.empty(0)
-        levels = flats.smooth_levels(variances, flat, blocks.stride)
-        return levels, levels[flat & favoured(blocks)]
-
-    grids, at_flats = zip(*parallel_map(levels_of, planes), strict=True)
+        return plain
+    gauge = replace(gauge, shape=None if shape is flats.WHITE else shape)
+    readings = parallel_map(
+        lambda n: gauge.levels(surveys.get(n) or gauge.survey(values[n], valid[n])), planes
+    )
+    grids, at_flats = zip(*readings, strict=True)
     if not any(map(len, at_flats)):
-        return noise, stabiliser.sigma
-    typical = float(np.median(np.concatenate(at_flats)))
-    relative = np.nan_to_num(np.array(grids, np.float32) / typical, nan=1.0)
+        return plain
+    gauge = replace(gauge, typical=float(np.median(np.concatenate(at_flats))))
+    relative = gauge.relative(np.reshape(grids, values.shape[:-2] + grids[0].shape))
     quiet, loud = np.quantile(relative, [0.05, 0.95])
-    weights = None
-    if loud > _EVEN * quiet:
-        stride = surveys[some[0]].stride
-        weights = np.empty(values.shape, np.float32)
-        for plane, grid in zip(planes, relative**-2, strict=True):
-            weights[plane] = flats.to_pixels(grid, stride, values.shape[-2:])
-    spectrum = None
+    typical, uneven = gauge.typical, loud > _EVEN * quiet
     if shape is not flats.WHITE:
         block_spectrum = flats.without_scene(shape).reshape(flats.SIDE, flats.SIDE)
-        spectrum = resampled(block_spectrum, values.shape[-2:])
-    elif weights is None and not noise.gain:
+        size = plane if math.prod(plane) <= _LARGEST_SPECTRUM else (512, 512)
+        noise = replace(noise, spectrum=resampled(block_spectrum, size))
+    elif not uneven and not noise.gain:
         typical = min(typical, 1.0)  # the white level comes from flatter blocks than these
-    found = replace(noise.scaled(typical), weights=weights, spectrum=spectrum)
-    return found, typical * stabiliser.sigma
+    even = _Fit(noise.scaled(typical), typical * stabiliser.sigma)
+    return even._replace(gauge=gauge, grids=relative) if uneven else even
 
 
 def _clipping(known: Array, extremes: tuple[float, float]) -> tuple[float, float]:

@@ -1,14 +1,14 @@
 """The spectrum of noise and its level across the image, from the blocks that hold nothing else."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
 from scipy import ndimage
 
-from priorfield.arrays import Array
+from priorfield.arrays import Array, Shape
 from priorfield.fill import fill_gaps
 from priorfield.noise.level import clipped_blocks
 
@@ -34,17 +34,29 @@ class Survey(NamedTuple):
     stride: int
 
 
-def survey(plane: Array, valid: Array, extremes: tuple[float, float], scale: float) -> Survey:
+def survey_stride(shape: Shape) -> int:
+    size = math.prod(shape)
+    return 4 if size < 200**2 else max(SIDE // 2, math.ceil(math.sqrt(size / _MOST_BLOCKS)))
+
+
+def survey(
+    plane: Array,
+    valid: Array,
+    extremes: tuple[float, float],
+    scale: float,
+    stabilised: Callable[[Array], Array] = np.asarray,
+) -> Survey:
     """Powers are in units of `scale` squared, which keeps them within float32."""
-    stride = max(SIDE // 2, math.ceil(math.sqrt(plane.size / _MOST_BLOCKS)))
-    stride = 4 if plane.size < 200**2 else stride
+    stride = survey_stride(plane.shape)
 
     def cut(image: Array) -> Array:
         views = np.lib.stride_tricks.sliding_window_view(image, (SIDE, SIDE))[::stride, ::stride]
         return views.reshape(*views.shape[:2], SIDE**2)
 
-    blocks = cut(np.where(valid, plane, 0))
-    usable = cut(valid).all(axis=-1) & ~clipped_blocks(blocks, extremes)
+    whole = np.minimum.reduce(cut(valid), axis=-1)
+    blocks = np.where(whole[..., None], cut(plane), 0)
+    usable = whole & ~clipped_blocks(blocks, extremes)
+    blocks = stabilised(blocks)
     means = blocks.mean(axis=-1)
     blocks = np.clip((blocks - means[..., None]) / np.float32(scale), -1e9, 1e9)
     # Shading is no noise, so each block loses its slopes too.
@@ -158,10 +170,14 @@ def smooth_levels(variances: Array, flat: Array, stride: int) -> Array:
     return np.exp((total + 0.05 * wide) / (weight + 0.05) / 2)
 
 
-def to_pixels(grid: Array, stride: int, shape: Iterable[int]) -> Array:
-    """Values at the blocks' centres, interpolated to every pixel."""
-    for axis, size in enumerate(shape):
-        places = np.clip((np.arange(size) - (SIDE - 1) / 2) / stride, 0, grid.shape[axis] - 1)
+def to_pixels(grid: Array, stride: int, region: Iterable[range]) -> Array:
+    """Values at the blocks' centres, interpolated to some rows and columns of pixels."""
+    for axis, pixels in enumerate(region):
+        places = np.clip(
+            (np.arange(pixels.start, pixels.stop) - (SIDE - 1) / 2) / stride,
+            0,
+            grid.shape[axis] - 1,
+        )
         before, share = places.astype(int), np.expand_dims(places % 1, 1 - axis).astype(np.float32)
         after = np.minimum(before + 1, grid.shape[axis] - 1)
         grid = (1 - share) * grid.take(before, axis) + share * grid.take(after, axis)

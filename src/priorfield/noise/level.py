@@ -115,8 +115,8 @@ def photon_curve(blocks: Blocks) -> tuple[float, float, float] | None:
     return float(np.sqrt(dark + gain * (offset - means[0]))), float(gain), float(offset)
 
 
-def transmission_weights(line_integrals: Array, valid: Array, block: Shape) -> Array:
-    """`exp(-b y)`, as photon counts are, with the `b` that the noise shows."""
+def transmission_rate(line_integrals: Array, valid: Array, block: Shape) -> float:
+    """The `b` that the noise shows, for weights `exp(-b y)` such as photon counts have."""
     blocks = measure_blocks(line_integrals, valid, None, block)
     order = np.argsort(blocks.means)
     groups = [Blocks(*(part[some] for part in blocks)) for some in np.array_split(order, 8)]
@@ -128,5 +128,9 @@ def transmission_weights(line_integrals: Array, valid: Array, block: Shape) -> A
             rate = np.clip(
                 np.polyfit(means, np.log(variances), 1)[0], 0, min(1.2, 10 / np.ptp(means))
             )
+    return float(rate)
+
+
+def transmission_weights(line_integrals: Array, valid: Array, rate: float) -> Array:
     smooth = local_mean(fill_lines(line_integrals, valid)[..., None, :], 3)[..., 0, :]
-    return np.exp(-np.float32(rate) * (smooth - smooth.min()))
+    return np.exp(np.clip(-np.float32(rate) * smooth, -60, 60))

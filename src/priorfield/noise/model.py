@@ -5,9 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array, finite_array, non_negative, real_array
+from priorfield.arrays import Array, finite_array, is_lazy, non_negative, real_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +23,7 @@ class Noise:
     """One for each measurement, or anything that broadcasts to them. A weight of 0 drops one."""
     spectrum: Array | None = field(default=None, repr=False)
     """The power at each frequency, (rows, columns) in the order of `numpy.fft.fft2`, on any scale.
-    `None` is white."""
+    A square one fits an image of any shape. `None` is white."""
     gain: float = 0.0
     """For photon noise, the value that one photon adds."""
     offset: float = 0.0
@@ -45,7 +44,7 @@ class Noise:
         if not all(abs(one) < 1 for one in self.slice_correlation):
             raise ValueError(f"correlations lie between -1 and 1, not {self.slice_correlation}")
         for name in ("weights", "spectrum"):
-            if getattr(self, name) is not None:
+            if getattr(self, name) is not None and not is_lazy(getattr(self, name)):
                 values = real_array(getattr(self, name), name)
                 if not (values.min() >= 0 and 0 < values.max() < math.inf):
                     raise ValueError(
@@ -55,9 +54,7 @@ class Noise:
                 object.__setattr__(self, name, values)
 
     @classmethod
-    def estimate(
-        cls, y: ArrayLike, sigma: float | None = None, channel_axis: int | None = None
-    ) -> Any:
+    def estimate(cls, y: Any, sigma: float | None = None, channel_axis: int | None = None) -> Any:
         """The spectrum, the level at each pixel and any photon noise of an image or a stack.
 
         An image with channels gives a tuple, with a `Noise` for each.
@@ -85,7 +82,9 @@ class Noise:
         words = ["unknown" if self.sigma is None else f"{self.sigma:.3g} {unit or ''}".strip()]
         if self.gain:
             words[0] += f" at {self.offset:.4g}, rising with a gain of {self.gain:.3g}"
-        if self.weights is not None and self.sigma:
+        if is_lazy(self.weights):
+            words.append("uneven")
+        elif self.weights is not None and self.sigma:
             sample = self.weights.flat[:: max(self.weights.size // 9973, 1)].astype(np.float64)
             high, low = np.quantile(sample[sample > 0] if sample.any() else 1, [0.05, 0.95]) ** -0.5
             words.append(f"uneven from x{low:.2g} to x{high:.2g}")

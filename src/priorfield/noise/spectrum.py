@@ -13,7 +13,8 @@ _WHITE_SHARE = 0.01
 
 def autocorrelation(spectrum: Array, shape: Shape) -> Array:
     """Of noise in an image of `shape`: 1 at lag (0, 0), with negative lags at the far ends."""
-    if spectrum.shape != shape[-2:]:
+    is_square = spectrum.ndim == 2 and spectrum.shape[0] == spectrum.shape[1] >= 32
+    if spectrum.shape != shape[-2:] and not is_square:
         raise ValueError(
             f"the noise's spectrum is {format_shape(spectrum.shape)}; pass the power at each of "
             f"the image's {format_shape(shape[-2:])} frequencies, in the order of numpy.fft.fft2"

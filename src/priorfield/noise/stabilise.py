@@ -1,5 +1,7 @@
 """Making photon noise even, and taking the bias of that and of clipping out of the result."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import ndtri
 
@@ -11,11 +13,19 @@ class Stabiliser:
     """The generalised Anscombe transform, scaled to leave typical `values` as they are."""
 
     def __init__(self, noise: Noise, values: Array) -> None:
-        self._noise, self._range = noise, (float(values.min()), float(values.max()))
+        self._noise = replace(noise, weights=None, spectrum=None)
         typical = float(np.median(values[:: values.size // 9973 + 1]))
         self._typical = max(typical, noise.offset) if noise.gain else typical
         self.sigma = float(self._root(self._typical))
         """The standard deviation of the stabilised noise."""
+
+    @property
+    def lit(self) -> float:
+        """The stabilised value below which photons are too few for their noise to be made even."""
+        noise = self._noise
+        return (
+            float(self.forward(np.array(noise.offset + 2 * noise.gain))) if noise.gain else -np.inf
+        )
 
     def _root(self, x: Array | float) -> Array:
         return np.sqrt(self._noise.variance(x) + 3 / 8 * self._noise.gain**2)
@@ -31,13 +41,21 @@ class Stabiliser:
         return (self._typical + self.sigma * steps).astype(y.dtype)
 
     def inverse(self, x: Array) -> Array:
-        """The values, within the measurements' range, whose stabilised measurements average `x`."""
-        noise, (least, greatest) = self._noise, self._range
-        truths = (least + (greatest - least) * np.linspace(0, 1, 400) ** 2)[:, None]
+        """The values whose stabilised measurements average `x`."""
+        noise = self._noise
+        # Fixed steps, which grow away from the dark, give every block the same curve.
+        steps = self.sigma * np.sinh(np.arange(-600, 601) / 40) / 2
+        anchor = noise.offset if noise.gain else self._typical
+        ends = [
+            end + side * np.abs(steps[::4])
+            for end, side in zip(noise.clipped, (1, -1), strict=True)
+        ]
+        truths = np.concatenate([anchor + steps, *ends]).clip(*noise.clipped)
+        truths = np.unique(truths[np.isfinite(truths)])[:, None]
         spread = np.sqrt(noise.variance(truths))
         photons = noise.gain * np.maximum(truths - noise.offset, 0)
         skew = np.minimum(noise.gain * photons / np.maximum(spread, 1e-100) ** 3, 1.5)
-        normal = ndtri((np.arange(200) + 0.5) / 200)
+        normal = ndtri((np.arange(100) + 0.5) / 100)
         # Cornish and Fisher's expansion gives quantiles with the skew of photon counts.
         quantiles = truths + spread * (normal + skew / 6 * (normal**2 - np.mean(normal**2)))
         means = self.forward(np.clip(quantiles, *noise.clipped)).mean(axis=1)

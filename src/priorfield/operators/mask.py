@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from priorfield.arrays import Array, format_shape, real_array
 from priorfield.fill import fill_gaps
-from priorfield.operators.protocol import Identity, Linear
+from priorfield.operators.protocol import Identity, Linear, Pace
 
 
 class Mask(Identity):
@@ -23,6 +23,10 @@ class Mask(Identity):
             raise ValueError("the mask leaves no pixel known")
         self.known = self.measured = flags.astype(bool)
         self.axes = flags.ndim
+
+    @property
+    def pace(self) -> Pace:
+        return Pace(tuned_width=1.0)
 
     def forward(self, x: Array) -> Array:
         if np.shape(x)[-self.known.ndim :] != self.known.shape:

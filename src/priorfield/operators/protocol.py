@@ -30,6 +30,8 @@ class Pace(NamedTuple):
     """The least value that a pixel is likely to have. The last few passes let go of it."""
     sparser: int = 1
     """Added to the prior's stride."""
+    tuned_width: float = 1.55
+    """A tuned prior does best with a last width this many times as large."""
 
 
 class Operator(ABC):
@@ -67,6 +69,13 @@ class Operator(ABC):
         """Roughly the inverse of `A' diag(weights) A + diag(curvature)`, or `None`."""
         return None
 
+    def proximal(
+        self, y: Array, weights: Array, target: Array, pull: float, x: Array
+    ) -> Array | None:
+        """From `x`, lower `sum weights (A x - y)^2 + pull |x - target|^2`, or `None` to leave that
+        to conjugate gradients."""
+        return None
+
     def framed(self, x: Array) -> Array:
         """The part of the estimated image that the user asked for."""
         return x
@@ -85,6 +94,9 @@ class Identity(Operator):
     def preconditioner(self, weights: Array, curvature: Array | float) -> Linear:
         diagonal = weights + curvature
         return lambda v: v / diagonal
+
+    def proximal(self, y: Array, weights: Array, target: Array, pull: float, x: Array) -> Array:
+        return (weights * y + pull * target) / (weights + pull)
 
 
 def adjoint_test(operator: Operator, shape: Shape, tolerance: float = 1e-3) -> float:

@@ -58,6 +58,8 @@ class GatedPredictors:
     power: float = 0.5
 
     def __post_init__(self) -> None:
+        if np.ndim(self.gate_sigma) or np.ndim(self.power):
+            raise ValueError("gate_sigma and power are single numbers")
         for field in fields(self):
             finite_array(getattr(self, field.name), field.name)
         positive(

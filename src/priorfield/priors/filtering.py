@@ -1,99 +1,195 @@
-"""One pass of a widened mixture over an image: the posterior mean of each patch, averaged."""
+"""One pass of a mixture widened by the noise: the posterior mean of each patch, averaged."""
 
-import functools
-import operator
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from priorfield.arrays import Array, Shape
-from priorfield.kernels.patches import shrink_detail
-from priorfield.patches import Grid, Tile, centres_at, patches_at, spread
-from priorfield.priors.mixture import sum_moments
-from priorfield.priors.schedule import Pass
-from priorfield.priors.widening import Widening
-from priorfield.threads import parallel_map
+from priorfield.patches import Grid, Tile
+from priorfield.priors.classifier import Classifier
+from priorfield.priors.engine import Engine
+from priorfield.priors.gm_mrf import GMMRF
+from priorfield.priors.schedule import REACHES, Pass, Tuning
 
-PreparedPass = Callable[[Array, int, Array | None], Array]
-
-_CUTOFF = 0.03  # smaller class weights make no visible difference
 _LARGEST_NOISE = 2.0  # the RMS of the noise in one patch, in standard deviations
-_ADAPTING_PATCHES = 2000, 200_000  # the fewest that repay the time, and the most that are needed
+_SINGLE_CONDITION = 5e4  # up to this ratio of variances, float32 is accurate enough
 
 
-@dataclass(frozen=True)
-class PatchFilter:
-    """`levels` gives each pixel's noise as a multiple of the width, where that varies.
+class PassFilter(NamedTuple):
+    classifier: Classifier
+    means: Array
+    filters: Array
+    """`M_k = (S_k + N)^-1 N`, so that `(z - mu_k) M_k` is the noise expected in patch `z`."""
+    window: Array
+    utterances: Array
+    """Each class's vote, extra noisy share and step, then what it says to its neighbours."""
+    taps: Array
+    offsets: Array
+    heeds: Array
+    noisy_share: float
+    sigma: float
 
-    A widened mixture for each level would take too long. So each patch's detail is divided by its
-    level, which is the same as giving the prior that much more contrast there.
+
+class Widening:
+    """Makes each pass's filter, in which every class's covariance is `S_k + width^2 N`.
+
+    Classes are told apart by the joint density of `rank` coordinates, and by the mere sizes of the
+    others. That costs a fraction of the exact E-step.
     """
 
-    widening: Widening
-    patch: Shape
-    channels: int
-    channel_axis: int
+    def __init__(
+        self,
+        engine: Engine,
+        prior: GMMRF,
+        weights: Array,
+        tuning: Tuning,
+        covariances: Array,
+        noise: Array,
+        sigma: float,
+    ) -> None:
+        """The noise's covariance over a patch is `sigma^2 noise`."""
+        self._engine, self._prior, self._tuning = engine, prior, tuning
+        self._sigma = sigma
+        self._log_weights, self._covariances = engine.xp.log(weights), covariances / sigma**2
+        # Only where the noise is faint beside the classes do the inverses need double precision.
+        quietest = np.linalg.eigvalsh(engine.to_numpy(noise))[0]
+        largest = self._covariances.diagonal(0, -2, -1).sum(axis=1).max()
+        single = engine.xp is not np or largest < _SINGLE_CONDITION * quietest
+        self._dtype = "float32" if single else "float64"
+        self._covariances, self._noise, basis = (
+            engine.array(one, self._dtype) for one in (self._covariances, noise, tuning.basis)
+        )
+        self._centre = engine.array(weights @ tuning.means, "float32")
+        self._means = (tuning.means - self._centre) @ tuning.basis.T / sigma
+        half_turned = engine.product(self._covariances, basis.T)
+        self._joint, self._others = self._split(engine.product(half_turned.mT, basis.T))
+        self._radii = engine.array(_squared_radii(prior.patch, prior.channels), "float32")
 
-    def _window(self, taper: float) -> Array:
-        places = [(np.arange(side) + 0.5) / side - 0.5 for side in self.patch]
-        profiles = [np.exp(-((place / taper) ** 2) / 2) for place in places]
-        window = functools.reduce(np.multiply.outer, profiles)
-        return np.repeat(window, self.channels).astype(np.float32)
+    def _split(self, covariances: Array) -> tuple[Array, Array]:
+        """Those of the joint coordinates, and the variances of the others."""
+        rank = self._prior.schedule.rank
+        return covariances[..., :rank, :rank], covariances.diagonal(0, -2, -1)[..., rank:]
 
-    def prepare(self, width: float, step: Pass, stride: int) -> PreparedPass:
-        """A function that takes noise of `width` out of `x`. Each `turn` shifts its grid."""
-        widening = self.widening
-        makers: list[Callable[[], Any]] = [
-            lambda: widening.classifier(width, step.temperature),
-            lambda: widening.noise_filters(width),
-        ]
-        classify, filters = parallel_map(operator.call, makers)
-        means = widening.means.astype(np.float32)
-        window = self._window(step.taper)
-        posterior_variances = (1 - widening.noise_shares(width)).sum(axis=1, keepdims=True)
-        class_votes = (1 + posterior_variances) ** np.float32(-step.vote)
+    def _coarse_noise(self) -> Array:
+        """White within a plane, with the power that the noise has at low frequencies."""
+        xp, channels = self._engine.xp, self._prior.channels
+        pixels = math.prod(self._prior.patch[-2:])
+        powers = self._noise.reshape((len(self._noise) // pixels // channels, pixels, channels) * 2)
+        white = xp.eye(pixels, dtype=powers.dtype, device=powers.device) / pixels
+        return xp.einsum("apcbqd,rs->arcbsd", powers, white).reshape(self._noise.shape)
 
-        def find_noise(x: Array, levels: Array | None, tile: Tile) -> Array:
-            patches = tile.gather(x, np.float32)
-            scales = np.ones(len(tile), np.float32) if levels is None else tile.centres(levels)
-            if levels is not None:
-                shrink_detail(patches, scales)
-            memberships, _ = classify(patches, _CUTOFF)
-            noise = memberships.blend(patches, means, filters)
-            votes = memberships.average(len(tile), class_votes).ravel()
-            return tile.scatter_votes(noise, scales, votes, window, _LARGEST_NOISE * width)
+    def _classifier(
+        self, noise: Array, variances: Array, log_weights: Array, temperature: float
+    ) -> Classifier:
+        xp, basis = self._engine.xp, self._tuning.basis
+        joint_noise, other_noise = self._split(basis @ noise @ basis.T)
+        others = self._others + variances[:, None] * other_noise
+        precisions, logs = self._engine.invert(self._joint + variances[:, None, None] * joint_noise)
+        return Classifier.build(
+            self._centre,
+            basis / self._sigma,
+            (log_weights - (logs + xp.log(others).sum(axis=1)) / 2) / temperature,
+            self._means,
+            precisions / temperature,
+            1 / (temperature * others),
+            xp,
+        )
 
-        def run(x: Array, turn: int, levels: Array | None) -> Array:
-            # Half a stride each way is farthest from the last grid; the rest covers all in time.
-            shift = [turn * (stride // 2) + (turn >> 1 + axis) for axis in range(len(self.patch))]
-            grid = Grid(x.shape, self.patch, self.channels, self.channel_axis, stride, shift)
-            boxes = grid.map(functools.partial(find_noise, x, levels))
-            sums = grid.assemble(boxes, np.float32, depth=(2,))
-            return x - sums[..., 0] / (sums[..., 1] + np.finfo(np.float32).tiny)
+    def __call__(self, turn: int, settings: Pass, speaks: bool) -> PassFilter:
+        engine, xp, tuning = self._engine, self._engine.xp, self._tuning
+        bias, to_classify, to_filter, vote, share, step = tuning.classes[turn].T
+        noise = self._noise if settings.spacing == 1 else self._coarse_noise()
+        classifier = self._classifier(
+            noise,
+            settings.width**2 * xp.exp(2 * to_classify),
+            self._log_weights + bias,
+            settings.temperature,
+        )
+        precisions = xp.exp(-2 * to_filter)[:, None, None] / settings.width**2
+        widened = self._covariances * engine.array(precisions, self._dtype)
+        inverses, _ = engine.invert(widened + noise)
+        filters = engine.product(inverses, noise)
+        posterior_variances = (1 - filters.diagonal(0, -2, -1)).sum(axis=1).clip(0)
+        votes = xp.exp(vote) * (1 + posterior_variances) ** -settings.vote
+        utterances = xp.stack([votes, share, settings.step + step], axis=1)
+        if speaks:
+            utterances = xp.concat([utterances, tuning.says[turn]], axis=1)
+        hearing = tuning.taps[:0], tuning.offsets[:0], tuning.heeds[:0]
+        if turn and tuning.hears.shape[-1]:
+            table = xp.concat([classifier.coefficients, tuning.hears[turn - 1]], axis=1)
+            classifier = classifier._replace(coefficients=table)
+            hearing = tuning.taps[turn - 1], tuning.offsets[turn - 1], tuning.heeds[turn - 1]
+        window = xp.exp(tuning.windows[turn] - self._radii / (2 * settings.taper**2))
+        made = classifier, tuning.means, filters, window, utterances, *hearing
+        return engine.tables(PassFilter(*made, settings.noisy_share, self._sigma), "float32")
 
-        return run
 
-    def adapted(self, y: Array, valid: Array, sigma: float, levels: Array | None) -> "PatchFilter":
-        """After one step of EM on the noisy image's own patches, if it has enough to repay that."""
-        window = self.patch + (self.channels,) * (self.channels > 1)
+def _squared_radii(patch: Shape, channels: int) -> Array:
+    """From the middle of a patch to each of its values, with each side counted as 1."""
+    places = (np.indices(patch).reshape(len(patch), -1).T + 0.5) / patch - 0.5
+    return np.repeat((places**2).sum(axis=1), channels)
 
-        def laid_out(image: Array) -> Array:
-            return np.moveaxis(image, self.channel_axis, -1) if self.channels > 1 else image
 
-        fewest, most = _ADAPTING_PATCHES
-        chosen = spread(laid_out(valid), window, min(most, y.size // 9))
-        if len(chosen) < fewest:
-            return self
-        patches = patches_at(laid_out(y), window, chosen).astype(np.float32, copy=False)
+def run_pass(
+    engine: Engine,
+    one: PassFilter,
+    grid: Grid,
+    y: Array,
+    estimate: Array,
+    levels: Array | None,
+    context: Array,
+    cutoff: float,
+) -> tuple[Array, Array]:
+    """The next estimate, and the `context` (cells, features) with what the patches say added.
+
+    `levels` gives each pixel's noise as a multiple of `sigma`, where that varies. A widened mixture
+    for each level would take too long. So each patch's detail is divided by its level, which is the
+    same as giving the prior that much more contrast there.
+    """
+    features = one.utterances.shape[1] - 3
+    new_context = engine.zeros((*grid.counts, features), "float32")
+    residual = y - estimate
+    x = estimate + one.noisy_share * residual
+
+    def filter_tile(tile: Tile) -> Array:
+        patches, residuals = (engine.gather(tile, image, "float32") for image in (x, residual))
+        scales = 1 + engine.zeros((len(tile),), "float32")
         if levels is not None:
-            shrink_detail(patches, centres_at(laid_out(levels), window, chosen))
-        # One wild pixel would ruin a whole class.
-        patches = patches[np.ptp(patches, axis=1) <= 1e4 * sigma]
-        moments = sum_moments(
-            self.widening.classifier(sigma), patches, self.widening.means, cutoff=0.1
-        )
-        return replace(
-            self, widening=self.widening.refitted(moments, sigma, inertia=70, caution=0.2)
-        )
+            scales = tile.centres(levels)
+            patches = engine.shrink_detail(patches, scales)
+        around = _listen(engine, one, tile.cells, context) if len(one.taps) else None
+        heard = None if around is None else around.clip(0).reshape(len(tile), -1)
+        memberships, _ = engine.classify(one.classifier, patches, cutoff, heard)
+        uttered = engine.average(memberships, len(tile), one.utterances)
+        if features:
+            said = uttered[:, 3:].reshape(*tile.counts, features)
+            new_context[tile.cells] = said if around is None else said + around
+        votes, shares, steps = uttered[:, :3].T
+        if heard is not None:
+            louder, noisier, further = (heard @ one.heeds).T
+            votes = votes * engine.xp.exp(louder.clip(-4, 4))
+            shares, steps = shares + noisier, steps + further
+        patches = patches + (shares / scales)[:, None] * residuals
+        noise = engine.blend(memberships, patches, one.means, one.filters)
+        factors = engine.xp.stack([votes, steps * (one.noisy_share + shares), steps * scales])
+        limit = _LARGEST_NOISE * one.sigma
+        return engine.scatter_votes(tile, residuals, noise, factors, one.window, limit)
+
+    sums = engine.zeros((*grid.shape, 2), "float32")
+    sums = grid.assemble(engine.map(filter_tile, grid.tiles), sums)
+    return estimate + sums[..., 0] / (sums[..., 1] + 1e-18), new_context
+
+
+def _listen(engine: Engine, one: PassFilter, cells: Sequence[slice], context: Array) -> Array:
+    """The context of some cells, after it has spread within their planes."""
+    *planes, rows, columns = cells
+    top, left = (min(side.start, sum(REACHES)) for side in (rows, columns))
+    wide_rows = slice(rows.start - top, rows.stop + sum(REACHES))
+    box = context[(*planes, wide_rows, slice(columns.start - left, columns.stop + sum(REACHES)))]
+    spread = box.reshape(-1, *box.shape[-3:])
+    for taps, offset, reach in zip(one.taps, one.offsets, REACHES, strict=True):
+        spread = engine.listen(spread, taps, offset, reach)
+    height, width = rows.stop - rows.start, columns.stop - columns.start
+    return spread.reshape(box.shape)[..., top : top + height, left : left + width, :]

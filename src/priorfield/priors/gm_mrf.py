@@ -9,16 +9,16 @@ from numpy.typing import ArrayLike
 
 from priorfield.arrays import Array, Shape, count, finite_array, format_shape
 from priorfield.patches import Grid, Tile
-from priorfield.priors.filtering import PatchFilter
-from priorfield.priors.mixture import Memberships, Mixture, checked_mixture, invert
+from priorfield.priors.engine import NUMBA, Engine, current_engine
+from priorfield.priors.mixture import checked_mixture
 from priorfield.priors.protocol import Prior, Quadratic
 from priorfield.priors.schedule import Schedule
-from priorfield.priors.widening import Widening
-from priorfield.threads import parallel_map, using_threads
+from priorfield.threads import using_threads
 
-EStep = Callable[[Tile], tuple[Array, Memberships, Array]]
+EStep = Callable[[Tile], tuple[Array, Any, Array]]
 
 _CUTOFF = 1e-9  # smaller class weights are dropped from sums over classes
+_ALL_BUT_ONE = 1 - 1e-12
 
 
 class GMMRF(Prior):
@@ -34,6 +34,8 @@ class GMMRF(Prior):
     """
 
     kind = "gm-mrf"
+    tuned_error: float | None = None
+    """On what `tune` has just returned: its validation error, as a share of that before."""
 
     def __init__(
         self,
@@ -45,8 +47,8 @@ class GMMRF(Prior):
         unit: str | None = None,
         schedule: Schedule | None = None,
     ) -> None:
-        self._trained = checked_mixture(weights, means, covariances)
-        size = self._trained.size
+        self.mixture = checked_mixture(weights, means, covariances)
+        size = self.mixture.size
         sides = (math.isqrt(size),) * 2 if patch is None else patch
         self._patch = tuple(count(side, "a side of the patch") for side in sides)
         self.channels, left_over = divmod(size, math.prod(self._patch))
@@ -54,100 +56,103 @@ class GMMRF(Prior):
             raise ValueError(f"means of {size} values fit no {format_shape(self._patch)} patch")
         self.unit = unit
         self.schedule = schedule or Schedule(stride=max(round(max(self._patch) / 3), 1))
-        # Rescaled copies share the trained mixture and its factors, which take time to make.
-        self._scale, self._offset = 1.0, 0.0
-        self._widenings: dict[int, Widening] = {}
+        if self.schedule.tuning and self.schedule.tuning.means.shape != self.mixture.means.shape:
+            raise ValueError("the schedule was tuned for a mixture of another size")
 
     def __repr__(self) -> str:
         channels = f" with {self.channels} channels" if self.channels > 1 else ""
-        return f"GMMRF({len(self.weights)} classes of {format_shape(self.patch)} patches{channels})"
-
-    @property
-    def mixture(self) -> Mixture:
-        return self._trained.rescaled(self._scale, self._offset)
+        tuned = ", tuned" if self.schedule.tuning else ""
+        classes = f"{len(self.weights)} classes of {format_shape(self.patch)} patches"
+        return f"GMMRF({classes}{channels}{tuned})"
 
     @property
     def weights(self) -> Array:
-        return self._trained.weights.copy()
+        return self.mixture.weights.copy()
 
     @property
     def means(self) -> Array:
-        return self._scale * self._trained.means + self._offset
+        return self.mixture.means.copy()
 
     @property
     def covariances(self) -> Array:
-        return self.mixture.covariances
+        return self.mixture.covariances.copy()
 
     @property
     def patch(self) -> Shape:
         return self._patch
 
-    def marginal(self, pixels: Array) -> Mixture:
-        """The mixture over some of the patch's pixels."""
-        return self._trained.marginal(pixels).rescaled(self._scale, self._offset)
-
-    def _e_step(self, x: Array, cutoff: float) -> tuple[Grid, EStep]:
+    def _e_step(self, x: ArrayLike, cutoff: float, engine: Engine) -> tuple[Grid, EStep]:
         """The dense grid, and a function from a tile to its patches, weights and log-densities."""
+        image = finite_array(x, "the image")
         with using_threads():
-            classify = self.mixture.classifier(np.float64)
+            classifier = engine.tables(self.mixture.classifier("float64"), "float64")
 
-        def e_step(tile: Tile) -> tuple[Array, Memberships, Array]:
-            patches = tile.gather(x, np.float64)
-            return patches, *classify(patches, cutoff)
+        def e_step(tile: Tile) -> tuple[Array, Any, Array]:
+            patches = engine.gather(tile, image, "float64")
+            return patches, *engine.classify(classifier, patches, cutoff)
 
-        return Grid(x.shape, self.patch, self.channels, self.channel_axis), e_step
+        layout = self.patch, self.channels, self.channel_axis
+        return Grid(image.shape, *layout, engine.tile_patches), e_step
 
     def energy(self, x: ArrayLike) -> float:
         """`u(x)`."""
-        grid, e_step = self._e_step(finite_array(x, "the image"), 1.0)
-        return -math.fsum(grid.map(lambda tile: e_step(tile)[2].sum())) / math.prod(self.patch)
+        engine = current_engine()
+        grid, e_step = self._e_step(x, _ALL_BUT_ONE, engine)
+        sums = engine.map(lambda tile: float(e_step(tile)[2].sum()), grid.tiles)
+        return -math.fsum(sums) / math.prod(self.patch)
 
     def surrogate(self, x: ArrayLike) -> Quadratic:
         """The classes' quadratics, summed under each patch's soft class weights at `x`."""
-        point = finite_array(x, "the image")
-        grid, e_step = self._e_step(point, _CUTOFF)
+        engine, point = current_engine(), finite_array(x, "the image")
+        grid, e_step = self._e_step(point, _CUTOFF, engine)
         overlap = math.prod(self.patch)
-        means = self.means
-        with using_threads():
-            precisions = invert(self.covariances)[0] / overlap
-        diagonals = np.diagonal(precisions, axis1=1, axis2=2).copy()
+        inverses = NUMBA.invert(self.mixture.covariances)[0] / overlap
+        means, origins, precisions, diagonals = (
+            engine.array(table, "float64")
+            for table in (self.means, 0 * self.means, inverses, np.einsum("kii->ki", inverses))
+        )
 
-        def expand(tile: Tile) -> tuple[Memberships, float, Array, Array]:
+        def put_back(tile: Tile, rows: Array) -> Array:
+            return engine.to_numpy(engine.scatter(tile, rows))
+
+        def expand(tile: Tile) -> tuple[Any, float, Array, Array]:
             patches, weights, log_densities = e_step(tile)
-            gradient = tile.scatter(weights.blend(patches, means, precisions))
-            diagonal = tile.scatter(weights.average(len(tile), diagonals))
-            return weights, -log_densities.sum() / overlap, gradient, diagonal
+            gradient = put_back(tile, engine.blend(weights, patches, means, precisions))
+            diagonal = put_back(tile, engine.average(weights, len(tile), diagonals))
+            return engine.stored(weights), -float(log_densities.sum()) / overlap, gradient, diagonal
 
-        memberships, energies, gradients, diagonal = zip(*grid.map(expand), strict=True)
-        origins = np.zeros_like(means)
+        expanded = engine.map(expand, grid.tiles)
+        memberships, energies, gradients, diagonal = zip(*expanded, strict=True)
 
         def hessian(v: Array) -> Array:
-            def multiply(pair: tuple[Tile, Memberships]) -> Array:
-                tile, weights = pair
-                return tile.scatter(weights.blend(tile.gather(v, np.float64), origins, precisions))
+            def multiply(n: int) -> Array:
+                patches = engine.gather(grid.tiles[n], v, "float64")
+                products = engine.blend(memberships[n], patches, origins, precisions)
+                return put_back(grid.tiles[n], products)
 
-            pairs = list(zip(grid.tiles, memberships, strict=True))
-            return grid.assemble(parallel_map(multiply, pairs), np.float64)
+            return grid.assemble(engine.map(multiply, range(len(grid.tiles))), np.zeros(v.shape))
 
         return Quadratic(
             point,
             math.fsum(energies),
-            grid.assemble(gradients, np.float64),
+            grid.assemble(gradients, np.zeros(point.shape)),
             hessian,
-            grid.assemble(diagonal, np.float64),
+            grid.assemble(diagonal, np.zeros(point.shape)),
         )
 
     def class_weights(self, x: ArrayLike) -> Array:
         """The soft class weights of every patch, by its first pixel: (rows, columns, K) in 2-D."""
-        grid, e_step = self._e_step(finite_array(x, "the image"), _CUTOFF)
+        grid, e_step = self._e_step(x, _CUTOFF, NUMBA)
         one_hot = np.eye(len(self.weights))
-        rows = grid.map(lambda tile: e_step(tile)[1].average(len(tile), one_hot))
+        rows = NUMBA.map(
+            lambda tile: NUMBA.average(e_step(tile)[1], len(tile), one_hot), grid.tiles
+        )
         table = grid.tabulate(rows, np.float64, depth=(len(one_hot),))
         return table.take(0, self.channel_axis % len(grid.shape)) if self.channels > 1 else table
 
     def classify(self, x: ArrayLike) -> Array:
         """For each pixel, the most probable class of the patch centred on it, or of the nearest."""
-        grid, e_step = self._e_step(finite_array(x, "the image"), 1.0)
+        grid, e_step = self._e_step(x, _ALL_BUT_ONE, NUMBA)
 
         def most_probable(tile: Tile) -> Array:
             best = e_step(tile)[1]
@@ -155,31 +160,21 @@ class GMMRF(Prior):
             labels[best.members] = best.classes
             return labels
 
-        labels = grid.tabulate(grid.map(most_probable), np.int32)
+        labels = grid.tabulate(NUMBA.map(most_probable, grid.tiles), np.int32)
         margins = [((side - 1) // 2, side // 2) for side in grid.window]
         labels = np.pad(labels, margins, mode="edge")
         return labels.take(0, self.channel_axis) if self.channels > 1 else labels
 
-    def widened(self, noise: Array | None = None) -> PatchFilter:
-        """The filter for noise whose covariance over a patch is a multiple of `noise`, or white."""
-        rank = self.schedule.rank
-        if noise is not None:
-            widening = Widening(self._trained, noise, rank)
-        else:
-            if rank not in self._widenings:
-                self._widenings[rank] = Widening(self._trained, np.eye(self._trained.size), rank)
-            widening = self._widenings[rank]
-        widening = widening.rescaled(self._scale, self._offset)
-        return PatchFilter(widening, self.patch, self.channels, self.channel_axis)
-
     def _rescale(self, scale: float, offset: float) -> None:
-        self._scale, self._offset = scale * self._scale, scale * self._offset + offset
+        self.mixture = self.mixture.rescaled(scale, offset)
+        self.schedule = self.schedule.rescaled(scale, offset)
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        rows, columns = np.tril_indices(self._trained.size)
+        rows, columns = np.tril_indices(self.mixture.size)
         triangles = self.covariances[:, rows, columns]
-        settings = {"patch": self.patch, "schedule": self.schedule.to_json()}
-        return settings, {"weights": self.weights, "means": self.means, "covariances": triangles}
+        schedule, tuning = self.schedule.contents()
+        arrays = {"weights": self.weights, "means": self.means, "covariances": triangles}
+        return {"patch": self.patch, "schedule": schedule}, arrays | tuning
 
     @classmethod
     def _from_contents(cls, settings: dict[str, Any], arrays: dict[str, Array]) -> Self:
@@ -193,5 +188,5 @@ class GMMRF(Prior):
             arrays["means"],
             arrays["covariances"].take(np.maximum(places, places.T), axis=1),
             settings["patch"],
-            schedule=Schedule.from_json(settings["schedule"]),
+            schedule=Schedule.from_contents(settings["schedule"], arrays),
         )

@@ -6,14 +6,12 @@ import os
 from pathlib import Path
 
 from priorfield.atomic import PathLike
-from priorfield.priors.gm_mrf import GMMRF
-from priorfield.priors.implicit import ImplicitMRF
+from priorfield.priors import gm_mrf, implicit  # noqa: F401  (they add their kinds)
 from priorfield.priors.pairwise import QGGMRF
 from priorfield.priors.protocol import Prior
 from priorfield.priors.record import NewerFormatError, Record
 
 SHIPPED = Path(__file__).parent / "shipped"
-_KINDS: dict[str, type[Prior]] = {kind.kind: kind for kind in (GMMRF, ImplicitMRF, QGGMRF)}
 
 
 def shipped_names() -> list[str]:
@@ -48,11 +46,11 @@ def _shipped(name: str) -> Prior:
 def _read(path: Path) -> Prior:
     try:
         record = Record.read(path)
-        if record.kind not in _KINDS:
+        if record.kind not in Prior.kinds:
             raise NewerFormatError(
                 f"{path} holds a prior of the unknown kind {record.kind!r}; upgrade priorfield"
             )
-        return _KINDS[record.kind].from_record(record)
+        return Prior.kinds[record.kind].from_record(record)
     except (NewerFormatError, PermissionError):
         raise
     except Exception as error:  # zipfile, zlib, NumPy and json each raise their own

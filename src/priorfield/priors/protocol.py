@@ -36,6 +36,7 @@ class Prior(ABC):
     """A model of images. The attributes describe the images that it was made for."""
 
     kind: ClassVar[str]
+    kinds: ClassVar[dict[str, type["Prior"]]] = {}
     name: str | None = None
     unit: str | None = None
     spacing: tuple[float, ...] | None = None
@@ -47,6 +48,10 @@ class Prior(ABC):
     channels: int = 1
     channel_axis: int = -1
     """Where the arrays given to a prior of several channels have them."""
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            Prior.kinds[cls.kind] = cls
 
     @property
     @abstractmethod

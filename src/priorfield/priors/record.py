@@ -10,7 +10,7 @@ import numpy as np
 from priorfield.arrays import Array
 from priorfield.atomic import PathLike, whole_output
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LARGEST_FILE = 2**31  # bytes, unpacked
 
 
@@ -45,4 +45,15 @@ class Record:
                 f"{path} has format version {version}, which is newer than the {FORMAT_VERSION} "
                 "that this priorfield reads; upgrade priorfield"
             )
+        if version == 1 and about["kind"] == "gm-mrf":
+            _from_shares_to_steps(about["settings"]["schedule"]["passes"])
         return cls(about.pop("kind"), about, about.pop("settings"), arrays)
+
+
+def _from_shares_to_steps(passes: list[dict[str, float]]) -> None:
+    """In version 1 each pass had a share of the result, where now it takes a step towards it."""
+    total = 0.0
+    for one in passes:
+        share = one.pop("result_share")
+        total += share
+        one["step"] = share / total if total else 1.0

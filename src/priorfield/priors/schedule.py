@@ -1,14 +1,19 @@
 """What the default estimator does in each of its passes."""
 
 import math
-from dataclasses import asdict, astuple, dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-from priorfield.arrays import count, positive
+import numpy as np
+
+from priorfield.arrays import Array, count, finite_array, positive
+
+MOST_PASSES = 64
+REACHES = 1, 2
+"""How many patches apart the taps are, in each round of listening to the neighbours."""
 
 
-@dataclass(frozen=True)
-class Pass:
+class Pass(NamedTuple):
     """One filtering of the image."""
 
     noisy_share: float = 1.0
@@ -21,38 +26,104 @@ class Pass:
     """The standard deviation of a patch's Gaussian window, as a share of its side."""
     vote: float = 0.5
     """A patch counts in proportion to its posterior variance, to minus this power."""
-    result_share: float = 1.0
-    """The share of this pass's estimate in the result. The noisy image makes up the rest."""
+    step: float = 1.0
+    """The share of the way that the estimate moves towards the filtered image."""
+    spacing: int = 1
+    """Between a patch's rows and columns. Above 1, the pass clears blotches of coarse noise."""
 
-    def __post_init__(self) -> None:
-        if not all(map(math.isfinite, astuple(self))):
-            raise ValueError(f"a pass's settings must be finite: {self}")
-        for name in ("width", "temperature", "taper"):
-            positive(getattr(self, name), f"a pass's {name}")
+
+class Tuning(NamedTuple):
+    """What `tune` learns for T passes over K classes of d pixels, which share F features."""
+
+    means: Array
+    """(K, d): of the mixture that filters."""
+    roots: Array
+    """(K, d, d): its covariances are `roots @ roots.mT`."""
+    basis: Array
+    """(d, d): the coordinates that classify a patch."""
+    classes: Array
+    """(T, K, 6): the logs of factors on each class's weight and on its width in classifying and in
+    filtering, then its controls: what it adds to a patch's log vote, noisy share and step."""
+    windows: Array
+    """(T, d): the logs of factors on the window."""
+    says: Array
+    """(T - 1, K, F): what a patch of each class tells its neighbours."""
+    taps: Array
+    """(T - 1, rounds, 9 F, F): the convolutions that carry it to them."""
+    offsets: Array
+    """(T - 1, rounds, F): what those add."""
+    hears: Array
+    """(T - 1, K, F): what that adds to each class's logit in the next pass."""
+    heeds: Array
+    """(T - 1, F, 3): what it adds to the controls."""
+
+    @staticmethod
+    def shapes(passes: int, classes: int, size: int, features: int) -> tuple[tuple[int, ...], ...]:
+        messages, rounds = (passes - 1, classes, features), (passes - 1, len(REACHES))
+        return (
+            *((classes, size), (classes, size, size), (size, size)),
+            *((passes, classes, 6), (passes, size)),
+            *(messages, (*rounds, 9 * features, features), (*rounds, features), messages),
+            (passes - 1, features, 3),
+        )
 
 
 @dataclass(frozen=True)
 class Schedule:
     passes: tuple[Pass, ...] = (
-        Pass(1.0, 0.88, temperature=1.0, taper=0.31, vote=1.2, result_share=0.15),
-        Pass(0.3, 0.55, temperature=1.2, taper=0.29, vote=1.2, result_share=0.85),
+        Pass(1.0, 0.88, temperature=1.0, taper=0.31, vote=1.2),
+        Pass(0.3, 0.55, temperature=1.2, taper=0.29, vote=1.2, step=0.85),
     )
     stride: int = 3
     """Pixels between patches. The grid shifts from pass to pass."""
     rank: int = 42
     """How many of a patch's principal coordinates classify it jointly."""
     adapts: bool = True
-    """Whether the mixture is first adapted to the image."""
+    """Whether `effort="balanced"` first adapts the mixture to the image."""
+    fast_passes: int = 1
+    """Where `effort="fast"` stops."""
+    cutoff: float = 0.01
+    """Each class weight loses this share of the patch's largest, which leaves few to filter."""
+    tuning: Tuning | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        count(len(self.passes), "the number of passes")
-        count(self.stride, "stride")
-        count(self.rank, "rank")
+        if count(len(self.passes), "the number of passes") > MOST_PASSES:
+            raise ValueError(f"a schedule has at most {MOST_PASSES} passes")
+        for name in ("stride", "rank", "fast_passes"):
+            count(getattr(self, name), name)
+        if not 0 <= self.cutoff < 1:
+            raise ValueError(f"cutoff is a share below 1, but is {self.cutoff}")
+        for one in self.passes:
+            if not all(map(math.isfinite, one)):
+                raise ValueError(f"a pass's settings must be finite: {one}")
+            count(one.spacing, "a pass's spacing")
+            for name in ("width", "temperature", "taper"):
+                positive(getattr(one, name), f"a pass's {name}")
+        if self.tuning is not None:
+            sizes = len(self.passes), *self.tuning.means.shape, self.tuning.says.shape[-1]
+            if tuple(table.shape for table in self.tuning) != Tuning.shapes(*sizes):
+                raise ValueError("the tuned arrays do not fit each other or the passes")
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+    def rescaled(self, scale: float, offset: float) -> "Schedule":
+        if self.tuning is None:
+            return self
+        means, roots = scale * self.tuning.means + offset, scale * self.tuning.roots
+        return replace(self, tuning=self.tuning._replace(means=means, roots=roots))
+
+    def contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """The settings and the arrays to save."""
+        settings = vars(self) | {"passes": [one._asdict() for one in self.passes]}
+        del settings["tuning"]
+        arrays = {} if self.tuning is None else self.tuning._asdict()
+        return settings, {f"tuned_{name}": table for name, table in arrays.items()}
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Schedule":
-        others = {key: value for key, value in fields.items() if key != "passes"}
-        return cls(tuple(Pass(**one) for one in fields["passes"]), **others)
+    def from_contents(cls, settings: dict[str, Any], arrays: dict[str, Array]) -> "Schedule":
+        fields: dict[str, Any] = settings | {
+            "passes": tuple(Pass(**one) for one in settings["passes"])
+        }
+        if "tuned_means" not in arrays:
+            return cls(**fields)
+        tables = [np.asarray(arrays[f"tuned_{name}"], np.float64) for name in Tuning._fields]
+        finite_array(np.concatenate(tables, axis=None), "the tuned arrays")
+        return cls(**fields, tuning=Tuning(*tables))

@@ -1,63 +1,100 @@
 """The default estimator for a mixture: passes of the widened prior, each narrower than the last."""
 
+import copy
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from priorfield.arrays import Array
+from priorfield.priors.engine import current_engine
+from priorfield.priors.estimator import Effort, Estimator, filtering_mixture, mixture_for
 from priorfield.priors.gm_mrf import GMMRF
-from priorfield.priors.schedule import Pass
+from priorfield.priors.schedule import Pass, Schedule
 from priorfield.progress import track
 from priorfield.solvers.problem import Callback, Problem
 from priorfield.solvers.result import Estimate
 
+_BEST_GRIDS = 4
+# The shares of the stages after which ADMM uses the fast tuned passes, and then all of them.
+_TUNED_FROM = {"fast": (0.9, 1.0), "balanced": (0.65, 0.9), "best": (0.3, 0.5)}
+
 
 def anneal_noise(
-    problem: Problem, prior: GMMRF, strength: Array | float, callback: Callback
+    problem: Problem, prior: GMMRF, strength: Array | float, effort: Effort, callback: Callback
 ) -> Estimate:
-    """Denoising, by the prior's own schedule."""
-    y, schedule = problem.y, prior.schedule
-    covariance, sigma, levels = problem.patch_noise(prior.patch, prior.channels)
-    patch_filter = prior.widened(covariance)
-    if schedule.adapts:
-        patch_filter = patch_filter.adapted(
-            y, np.broadcast_to(problem.real, y.shape), sigma, levels
-        )
-    if np.ndim(strength):
-        levels = np.sqrt(strength) * (1 if levels is None else levels)
+    """Denoising, by the prior's own schedule. The best effort averages over several grids."""
+    engine, real = current_engine(), np.broadcast_to(problem.real, problem.y.shape)
+    noise, sigma, levels = problem.patch_noise(prior.patch, prior.channels)
+    mixture = problem.decisions.once(
+        "mixture", lambda: mixture_for(prior, problem.y, real, sigma**2 * noise, levels, effort)
+    )
+    if problem.decisions.is_rehearsal:
+        return Estimate(problem.y)
+    if isinstance(strength, np.ndarray):
+        levels = np.sqrt(np.maximum(strength, 1)) * (1 if levels is None else levels)
     else:
         sigma *= math.sqrt(strength)
-    estimate, result = y, y.copy()
-    for turn, step in enumerate(track(schedule.passes, "Denoising", len(schedule.passes))):
-        x = estimate + step.noisy_share * (y - estimate)
-        estimate = patch_filter.prepare(step.width * sigma, step, schedule.stride)(x, turn, levels)
-        estimate = problem.clip(estimate)
-        result += step.result_share * (estimate - y)
-        callback(estimate if turn + 1 < len(schedule.passes) else problem.clip(result))
-    return Estimate(problem.clip(result))
+    passes = prior.schedule.passes[: prior.schedule.fast_passes if effort == "fast" else None]
+    estimator = Estimator.prepared(prior, mixture, noise, sigma, passes)
+    y = engine.array(problem.y, "float32")
+    uneven = None if levels is None else engine.array(levels, "float32")
+    shifts = range(_BEST_GRIDS if effort == "best" else 1)
+    total: Any = sum(
+        estimator(engine, y, uneven, shift) for shift in track(shifts, "Denoising", len(shifts))
+    )
+    x = engine.to_numpy(total / len(shifts))
+    if isinstance(strength, np.ndarray):
+        # Noise left in by a weak filter would pass for texture, and spread to the next tissue.
+        x += np.maximum(1 - strength, 0) * (problem.y - x)
+    x = problem.clip(x)
+    callback(x)
+    return Estimate(x)
 
 
 def anneal(
-    problem: Problem, prior: GMMRF, x: Array, contrast: float, strength: float, callback: Callback
+    problem: Problem,
+    prior: GMMRF,
+    x: Array,
+    contrast: float,
+    strength: float,
+    effort: Effort,
+    callback: Callback,
 ) -> Estimate:
     """Any operator: ADMM with momentum, whose prior step is a filter that narrows as it goes."""
-    pace, unbounded = problem.operator.pace, replace(problem, bounds=None)
+    engine, pace, unbounded = current_engine(), problem.operator.pace, replace(problem, bounds=None)
     noise = problem.image_noise * math.sqrt(strength)
     # The constants gave the least error on blurred, masked and projected validation images.
     last = math.hypot(1.06 * noise**0.55 * contrast**0.45, pace.floor * contrast)
+    last *= pace.tuned_width if prior.schedule.tuning else 1
     widths = np.geomspace(max(pace.first * contrast, 1.5 * last), last, pace.stages).tolist()
-    patch_filter, step = prior.widened(), Pass(temperature=1.7, taper=0.22, vote=0.25)
     estimate, ahead, dual = x, x, np.zeros_like(x)
     for stage, width in enumerate(track(widths, "Restoring", len(widths))):
-        one_pass = patch_filter.prepare(width, step, prior.schedule.stride + pace.sparser)
+        denoiser = _stage_denoiser(prior, width, (stage + 1) / len(widths), effort, pace.sparser)
         pull = pace.pull * strength * (problem.sigma / width) ** 2
         for turn in range(2 * stage, 2 * stage + 2):
             x = unbounded.pulled_towards(ahead - dual, pull, x, pace.steps)
-            before, estimate = estimate, problem.clip(one_pass(x + dual, turn, None))
+            filtered = denoiser(engine, engine.array(x + dual, "float32"), None, turn)
+            before, estimate = estimate, problem.clip(engine.to_numpy(filtered))
             if stage < 0.7 * len(widths):
                 estimate = np.maximum(estimate, pace.least)
             dual = 0.66 * (dual + x - estimate)
             ahead = estimate + pace.momentum * (turn > 0) * (estimate - before)
             callback(estimate)
     return Estimate(estimate)
+
+
+def _stage_denoiser(
+    prior: GMMRF, width: float, done: float, effort: Effort, sparser: int
+) -> Estimator:
+    """Early stages need only one plain pass. Later ones get the tuned passes, if there are any."""
+    schedule, white = prior.schedule, np.eye(prior.mixture.size)
+    some, every = _TUNED_FROM[effort]
+    if schedule.tuning is not None and done > some:
+        passes = schedule.passes[: None if done > every else schedule.fast_passes]
+        return Estimator.prepared(prior, filtering_mixture(prior), white, 1.1 * width, passes)
+    plain = copy.copy(prior)
+    stride = max(round(max(prior.patch) / 3), 1) + sparser
+    plain.schedule = Schedule((Pass(temperature=1.7, taper=0.22, vote=0.25),), stride, rank=32)
+    return Estimator.prepared(plain, prior.mixture, white, width, plain.schedule.passes)

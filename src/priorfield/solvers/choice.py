@@ -7,6 +7,7 @@ import numpy as np
 
 from priorfield.arrays import Array, count, positive
 from priorfield.operators.protocol import Identity
+from priorfield.priors.estimator import Effort, checked_effort
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.pairwise import QGGMRF
 from priorfield.priors.protocol import Prior
@@ -28,8 +29,10 @@ class Solver:
     iterations: int
     tolerance: float | None
     """A share of the noise, or of the image's contrast where there is little noise."""
+    effort: Effort = "balanced"
 
     def __post_init__(self) -> None:
+        checked_effort(self.effort)
         if self.method not in get_args(Method):
             raise ValueError(f"method must be one of {get_args(Method)}, but is {self.method!r}")
         count(self.iterations, "iterations")
@@ -49,13 +52,19 @@ class Solver:
         report = callback if self.method == "auto" else _ignore
         annealed = None
         if isinstance(prior, GMMRF) and type(problem.operator) is Identity:
-            annealed = anneal_noise(problem, prior, strength, report)
+            annealed = anneal_noise(problem, prior, strength, self.effort, report)
+            if self.method == "auto":
+                return annealed
+        if problem.decisions.is_rehearsal:
+            return Estimate(guess)
         # The other solvers know only white noise and one strength.
         problem = replace(problem, sigma=problem.sigma * problem.correlation.white_equivalent)
         if isinstance(strength, np.ndarray):
             problem, strength = replace(problem, weights=problem.weights / strength), 1.0
         if isinstance(prior, GMMRF):
-            annealed = annealed or anneal(problem, prior, guess, contrast, strength, report)
+            annealed = annealed or anneal(
+                problem, prior, guess, contrast, strength, self.effort, report
+            )
             if self.method == "auto":
                 return annealed
             guess = annealed.x  # the cost has many poor minima near a rough start

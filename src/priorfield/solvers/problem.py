@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from priorfield.arrays import Array, Shape, rms
+from priorfield.decisions import Decisions
 from priorfield.noise.spectrum import Correlation
 from priorfield.operators.protocol import Identity, Linear, Operator
 from priorfield.solvers.conjugate_gradients import conjugate_gradients
@@ -31,18 +32,23 @@ class Problem:
     """About the operator's largest singular value, the weights included."""
     diagonal: float = 1.0
     """The mean of the diagonal of `A' diag(weights) A`."""
+    decisions: Decisions = field(default_factory=Decisions)
 
     def with_gain(self) -> "Problem":
         """With `gain` and `diagonal` measured."""
+        gain, diagonal = self.decisions.once("gain", self._measure_gain)
+        return replace(self, gain=gain, diagonal=diagonal)
+
+    def _measure_gain(self) -> tuple[float, float]:
         if isinstance(self.operator, Identity):
-            return replace(self, diagonal=float(self.weights.mean()))
+            return 1.0, float(self.weights.mean())
         flat = np.ones_like(self.operator.adjoint(self.y))
         probe = np.random.default_rng(0).choice(np.array([-1, 1], flat.dtype), flat.shape)
         diagonal = float(np.mean(probe * self.normal(probe), dtype=np.float64))
         direction = flat + probe / 4  # most operators pass a flat image best
         for _ in range(3):
             direction = self.normal(direction / rms(direction))
-        return replace(self, gain=rms(direction) ** 0.5, diagonal=diagonal)
+        return rms(direction) ** 0.5, diagonal
 
     @property
     def image_noise(self) -> float:
@@ -57,21 +63,20 @@ class Problem:
     def channel_scales(self) -> Array:
         """The typical noise along the first axis, as a multiple of `sigma`."""
         weights = self.weights.reshape(len(self.weights), -1)
-        return np.median(weights[:, :: weights.shape[1] // 9973 + 1], axis=1) ** -0.5
+        some = weights[:, :: weights.shape[1] // 9973 + 1]
+        return self.decisions.once("channel scales", lambda: np.median(some, axis=1) ** -0.5)
 
-    def patch_noise(self, patch: Shape, channels: int) -> tuple[Array | None, float, Array | None]:
+    def patch_noise(self, patch: Shape, channels: int) -> tuple[Array, float, Array | None]:
         """For denoising: the noise's covariance over a patch, its scale, and its relative levels.
 
-        The first is `None` for white noise, and the last for even noise.
+        The last is `None` for even noise.
         """
         if channels == 1:
-            covariance = None if self.correlation.is_white else self.correlation.covariance(patch)
-            return covariance, self.sigma, self.weights**-0.5 if np.ptp(self.weights) else None
+            uneven = self.weights**-0.5 if (self.weights != 1).any() else None
+            return self.correlation.covariance(patch), self.sigma, uneven
         scales = self.channel_scales()
         levels = np.sqrt(np.mean(1 / (self.weights.T * scales**2), axis=-1)).T
-        uneven = np.broadcast_to(levels, self.y.shape) if np.ptp(levels) > 1e-3 else None
-        if self.correlation.is_white and np.ptp(scales) == 0:
-            return None, self.sigma * rms(scales), uneven
+        uneven = np.broadcast_to(levels, self.y.shape) if np.abs(levels - 1).max() > 1e-3 else None
         covariance = self.correlation.covariance(patch, scales / rms(scales))
         return covariance, self.sigma * rms(scales), uneven
 
@@ -134,8 +139,8 @@ class Problem:
 
     def pulled_towards(self, target: Array, pull: float, x: Array, steps: int) -> Array:
         """From `x`, lower `sigma^2` times the misfit plus `pull |x - target|^2 / 2`."""
-        if isinstance(self.operator, Identity):
-            return self.clip((self.weights * self.y + pull * target) / (self.weights + pull))
+        if (own := self.operator.proximal(self.y, self.weights, target, pull, x)) is not None:
+            return self.clip(own)
         return self.descend(x, pull * (x - target), lambda v: pull * v, pull, steps, 0.05)
 
     def first_guess(self) -> Array:

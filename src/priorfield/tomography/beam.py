@@ -7,12 +7,10 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
-import scipy.fft
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array, Shape, count, finite_array, format_shape, positive, real_array
+from priorfield.arrays import Array, count, finite_array, format_shape, positive, real_array
 from priorfield.fill import fill_gaps, fill_lines
-from priorfield.operators.protocol import Linear, Operator, Pace
 from priorfield.tomography.checks import (
     check_angles,
     check_line_integrals,
@@ -20,15 +18,13 @@ from priorfield.tomography.checks import (
     is_truncated,
 )
 from priorfield.tomography.filters import view_weights
+from priorfield.tomography.scanner import Scanner
 
 _WIDER = 1.5  # the grid's enlargement for an object that is wider than the detector
 
 
-class Beam(Operator):
+class Beam(Scanner):
     """Images (rows, columns) or (slices, rows, columns) to line integrals, with views first."""
-
-    unit = "1/mm"
-    noise_block = (1, 32)  # neighbouring views may have little in common
 
     def __init__(
         self,
@@ -45,10 +41,10 @@ class Beam(Operator):
         if not -0.5 <= self.centre <= detectors - 0.5:
             raise ValueError(f"the centre, {centre}, lies outside the {detectors} detectors")
         sides = np.resize(detectors if shape is None else shape, 2)
-        self.shape: Shape = tuple(count(side, "a side of the image") for side in sides)
+        shape = tuple(count(side, "a side of the image") for side in sides)
         self.pixel = positive(pixel, "pixel")
-        self._margin, self._least = 0, -math.inf
-        self._support: Array | bool = True
+        self._margin = 0
+        super().__init__(shape, len(self.angles))
 
     @abstractmethod
     def _project(self, slices: Array) -> Array:
@@ -85,22 +81,6 @@ class Beam(Operator):
             )
         return y.reshape(len(y), -1, self.detectors).swapaxes(0, 1)
 
-    @property
-    def pace(self) -> Pace:
-        """Fewer views leave more to the prior, and make each pass cheaper."""
-        sparsity = min(self.shape) / len(self.angles)
-        share = float(np.interp(sparsity, (1.5, 5.5), (0, 1)))
-        return Pace(
-            stages=int(np.clip(4 + 0.75 * sparsity, 4, 16)),
-            steps=round(3 + share),
-            first=1.6,
-            floor=0.33,
-            pull=0.42 + 0.08 * share,
-            momentum=0.66 + 0.22 * share,
-            sparser=2,
-            least=self._least,
-        )
-
     def suited_to(self, y: Array, known: Array) -> Self:
         sinograms = self.by_slice(fill_lines(y, known))
         check_line_integrals(sinograms)
@@ -130,45 +110,6 @@ class Beam(Operator):
         slices = self.filtered_back_projection(self.by_slice(fill_lines(y, known)), "hann")
         slices = fill_gaps(slices, np.broadcast_to(self._support, slices.shape))
         return slices[0] if y.ndim == 2 else slices
-
-    def preconditioner(self, weights: Array, curvature: Array | float) -> Linear:
-        """Diagonal, circulant, diagonal (Fessler and Booth, 1999)."""
-        if getattr(self, "_weighed", (None,))[0] is not weights:
-            self._weighed = weights, *self._certainty_and_response(weights)
-        _, certainty, response = self._weighed
-        level = float(np.mean(curvature))
-        typical = float(np.median(certainty[..., ::7, ::7][certainty[..., ::7, ::7] > 0]))
-        inverse = 1 / (typical * response + level)
-        knee = float(np.sqrt(response.mean() * np.median(response[::7, ::7])))
-        scaling = self._support * np.sqrt((typical * knee + level) / (certainty * knee + level))
-        unseen = np.logical_not(self._support).astype(weights.dtype) / level
-        size, (rows, columns) = self._transform_size, self.shape
-
-        def precondition(v: Array) -> Array:
-            transform = scipy.fft.rfft2(scaling * v, size) * inverse
-            filtered = scipy.fft.irfft2(transform, size, overwrite_x=True)
-            return scaling * filtered[..., :rows, :columns] + unseen * v
-
-        return precondition
-
-    @property
-    def _transform_size(self) -> Shape:
-        return tuple(scipy.fft.next_fast_len(side + side // 8, real=True) for side in self.shape)
-
-    def _certainty_and_response(self, weights: Array) -> tuple[Array, Array]:
-        """The mean weight of each pixel's rays, and the frequency response of `A' A`."""
-        point = np.zeros(self.shape, weights.dtype)
-        middle = tuple(side // 2 for side in self.shape)
-        point[middle] = 1
-        spread = self.adjoint(self.forward(point))
-        rays = self.adjoint(np.ones((len(self.angles), self.detectors), weights.dtype))
-        rows, columns = (np.bartlett(2 * (side // 2) + 1)[:side] for side in self.shape)
-        padded = np.pad(
-            spread * np.outer(rows, columns).astype(weights.dtype),
-            [(0, n) for n in np.subtract(self._transform_size, self.shape)],
-        )
-        response = np.abs(scipy.fft.rfft2(padded))
-        return self.adjoint(weights) / rays.max(), response
 
 
 def _floats(values: ArrayLike) -> Array:

@@ -1,0 +1,61 @@
+"""Running blocks on the workers of a `dask.distributed` cluster."""
+
+import collections
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from priorfield.extras import require
+from priorfield.threads import using_threads
+from priorfield.volume import Mapper
+
+_PATIENCE = 5  # seconds
+
+
+def _same(work: Any) -> Any:
+    return work
+
+
+def _on_one_thread(work: Callable[[Any], Any], item: Any) -> Any:
+    """A worker runs as many tasks at once as it has threads."""
+    with using_threads(1):
+        return work(item)
+
+
+@contextmanager
+def cluster_mapper(address: str | None) -> Iterator[Mapper]:
+    """`map`, on the cluster whose scheduler is at `address`, or here if that is `None`."""
+    if address is None:
+        yield map
+        return
+    distributed = require("distributed", "dask", "--scheduler")
+    try:
+        client = distributed.Client(address, timeout=_PATIENCE, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ConnectionError(
+            f"no Dask scheduler answers at {address}; start one with `dask scheduler` and "
+            "`dask worker ADDRESS`, check the address, or leave out --scheduler"
+        ) from error
+
+    def mapper(work: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+        # As a task and not as scattered data, so that the scheduler can replace a worker's loss.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            shared = client.submit(_same, work, pure=False)
+        waiting: collections.deque[Any] = collections.deque()
+        for item in items:
+            waiting.append(client.submit(_on_one_thread, shared, item, pure=False))
+            if len(waiting) > 2 * sum(client.nthreads().values()):
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=6 * _PATIENCE)
+        except TimeoutError:
+            raise ConnectionError(
+                f"the scheduler at {address} has no workers; start some with `dask worker`"
+            ) from None
+        yield mapper

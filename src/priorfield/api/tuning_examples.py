@@ -1,0 +1,107 @@
+"""Clean images, or pairs of noisy and clean ones, brought to a prior's unit and layout."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from priorfield.api.choose_prior import given_prior
+from priorfield.api.measurements import Measurements
+from priorfield.api.pose import pose, settled_noise
+from priorfield.api.scaling import check_scale, fitted_scale
+from priorfield.api.training_images import Source, as_sources, open_all
+from priorfield.arrays import format_shape
+from priorfield.fill import fill_gaps
+from priorfield.image import Image
+from priorfield.learning.examples import Example
+from priorfield.noise.model import Noise
+from priorfield.patches import full_window
+from priorfield.priors.gm_mrf import GMMRF
+
+Pair = tuple[Source, Source]
+
+MOST_VALUES = 2**30
+
+
+def read_examples(
+    prior: GMMRF, images: Source | Iterable[Source | Pair], channel_axis: int | None
+) -> list[Example]:
+    examples: list[Example] = []
+    values = 0
+    for name, noisy, clean in _named(images, channel_axis, volumes=len(prior.patch) > 2):
+        values += clean.data.size
+        if values > MOST_VALUES:
+            raise ValueError(
+                f"tuning holds its images in memory, so give at most {MOST_VALUES:,} values"
+            )
+        try:
+            examples.append(_example(prior, noisy, clean))
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    if not examples:
+        raise ValueError("there are no images to tune on")
+    if len({example.noisy is None for example in examples}) > 1:
+        raise ValueError("give clean images or pairs, not some of each")
+    return examples
+
+
+def _named(
+    images: Any, channel_axis: int | None, volumes: bool
+) -> Iterator[tuple[str, Image | None, Image]]:
+    for number, source in enumerate(as_sources(images)):
+        is_pair = isinstance(source, tuple | list) and len(source) == 2
+        sides = source if is_pair else [source]
+        label = f"{'pair' if is_pair else 'image'} {number}"
+        opened = [open_all(side, label, channel_axis, volumes) for side in sides]
+        for found in itertools.zip_longest(*opened):
+            if None in found:
+                folders = " and ".join(map(os.fspath, sides))
+                raise ValueError(f"{folders} hold different numbers of images")
+            names = " and ".join(dict.fromkeys(name for name, _ in found))
+            yield names, found[0][1] if is_pair else None, found[-1][1]
+
+
+def _example(prior: GMMRF, noisy: Image | None, clean: Image) -> Example:
+    given_prior(prior, clean.unit, clean.channel_axis is not None)
+    valid = clean.to_planes(clean.valid)
+    if not valid.any():
+        raise ValueError("it has no valid pixel")
+    example = Example(fill_gaps(clean.to_planes(clean.data), valid), valid)
+    if noisy is not None:
+        example = _with_noise(prior, example, noisy, clean)
+    if prior.channels == 1:
+        example = example.each(lambda image: image[None])
+    elif len(valid) != prior.channels:
+        raise ValueError(f"it has {len(valid)} channels, but the prior has {prior.channels}")
+    full_window(prior.patch, example.clean.shape[1:])
+    if prior.span is None:
+        check_scale(prior, example.clean, example.valid)
+        return example
+    scale, offset = fitted_scale(prior.span, example.clean, example.valid)
+    return example._replace(
+        clean=(example.clean - offset) / scale,
+        noisy=None if example.noisy is None else (example.noisy - offset) / scale,
+        sigma=example.sigma / scale,
+    )
+
+
+def _with_noise(prior: GMMRF, example: Example, noisy: Image, clean: Image) -> Example:
+    """The noise is estimated just as denoising the image would."""
+    if noisy.shape != clean.shape:
+        raise ValueError(
+            f"the low-dose image is {format_shape(noisy.shape)}, "
+            f"but the full-dose one is {format_shape(clean.shape)}"
+        )
+    given_prior(prior, noisy.unit, has_channels=True)
+    measured = Measurements(replace(noisy, channel_axis=clean.channel_axis), None, None)
+    problem, transform = pose(measured, settled_noise(Noise(), measured), None)
+    covariance, sigma, levels = problem.patch_noise(prior.patch, prior.channels)
+    if not 0 < sigma < math.inf:
+        raise ValueError("the first has no noise; a pair is (low-dose, full-dose)")
+    target, valid = transform.forward(example.clean), example.valid & measured.known
+    levels = None if levels is None else np.asarray(levels, np.float32)
+    return Example(target, valid, problem.y, levels, sigma, covariance)

@@ -1,0 +1,1 @@
+"""Other packages with our priors, and our priors in theirs. One module a package."""

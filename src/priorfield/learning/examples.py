@@ -1,0 +1,131 @@
+"""Batches of noisy crops with their clean originals, to tune on."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.fft
+
+from priorfield.arrays import Array, Shape
+from priorfield.noise.spectrum import Correlation, autocorrelation
+
+
+class Example(NamedTuple):
+    """Images with the axes (channels, any others, the patch's), in the prior's unit."""
+
+    clean: Array
+    valid: Array
+    noisy: Array | None = None
+    levels: Array | None = None
+    """Of the noise, as multiples of `sigma`, if it is uneven."""
+    sigma: float = 1.0
+    covariance: Array | None = None
+    """Of the noise over a patch, in units of `sigma` squared."""
+
+    def each(self, change: Callable[[Array], Array]) -> "Example":
+        """With the same `change` made to each of its images."""
+        clean, valid, noisy, levels = (None if one is None else change(one) for one in self[:4])
+        assert clean is not None and valid is not None
+        return Example(clean, valid, noisy, levels, self.sigma, self.covariance)
+
+    def cut(self, region: tuple[slice, ...]) -> "Example":
+        """A `region` of the last axes."""
+        index: Any = (..., *region)
+        return self.each(lambda image: image[index])
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Cuts crops from examples, and gives clean ones noise of a random level and spectrum."""
+
+    examples: Sequence[Example]
+    patch: Shape
+    sigmas: tuple[float, float]
+    """The least and the most noise."""
+    augment: bool
+    span: float | None
+    """The range of a prior in any unit, whose fit to an image is never exact."""
+
+    def draw(self, rng: np.random.Generator, crop: Shape, count: int) -> Example:
+        sizes = np.array([example.valid.size for example in self.examples])
+        sources = [self.examples[n] for n in rng.choice(len(sizes), count, p=sizes / sizes.sum())]
+        if sources[0].noisy is not None:
+            sources = sources[:1] * count  # a batch has one noise
+        crop = tuple(np.min([crop, *(one.valid.shape[-len(crop) :] for one in sources)], axis=0))
+        crops = [self._crop(source, crop, rng) for source in sources]
+        stacks = [
+            None if parts[0] is None else np.stack(parts, axis=1)
+            for parts in zip(*(one[:4] for one in crops), strict=True)
+        ]
+        batch = Example(*stacks, *sources[0][4:])  # type: ignore[arg-type]
+        return batch if batch.noisy is not None else self._with_noise(batch, rng)
+
+    def _crop(self, source: Example, crop: Shape, rng: np.random.Generator) -> Example:
+        """Of two, mostly the one with more detail, since flat areas teach little."""
+        leading = source.valid.shape[1 : -len(crop)]
+        sides = (1,) * len(leading) + crop
+
+        def anywhere() -> Example:
+            corner = rng.integers(np.subtract(source.valid.shape[1:], sides) + 1)
+            return source.cut(tuple(map(slice, corner, corner + sides)))
+
+        def detail(one: Example) -> float:
+            return float(np.mean(one.valid[..., 1:] * np.abs(np.diff(one.clean)))) * rng.random()
+
+        chosen = max(anywhere(), anywhere(), key=detail).each(lambda one: one.reshape(-1, *crop))
+        if source.noisy is None and self.augment:
+            axes = tuple((1 + np.flatnonzero(rng.random(len(crop)) < 0.5)).tolist())
+            turned = crop[-1] == crop[-2] and rng.random() < 0.5
+            chosen = chosen.each(lambda one: np.flip(one, axes).swapaxes(-1, -1 - turned))
+        if source.noisy is None and self.span is not None:
+            gain, middle = rng.lognormal(0, 0.2), rng.normal(0.5, 0.08) * self.span
+            chosen = chosen._replace(clean=gain * (chosen.clean - self.span / 2) + middle)
+        return chosen
+
+    def _with_noise(self, batch: Example, rng: np.random.Generator) -> Example:
+        shape = batch.clean.shape
+        low, high = np.log(self.sigmas)
+        sigma = math.exp(low + (high - low) * rng.beta(3, 3))
+        noise = rng.standard_normal(shape, np.float32)
+        correlation, scales = Correlation(), np.ones(len(noise))
+        if rng.random() < 0.35:
+            spectrum = _random_spectrum(shape[-2:], rng)
+            noise = scipy.fft.ifft2(scipy.fft.fft2(noise) * np.sqrt(spectrum)).real
+            correlation = Correlation((autocorrelation(spectrum, shape),))
+            scales = rng.lognormal(0, 0.2 * (len(noise) > 1), len(noise))
+            if len(self.patch) > 2:
+                # Overlapping slices share their noise.
+                share = rng.uniform(0, 1)
+                noise = (noise + share * np.roll(noise, 1, axis=-3)) / math.hypot(1, share)
+                correlation = Correlation(correlation.planes, (share / (1 + share**2),))
+        noisy = batch.clean + sigma * (noise.T * scales).T.astype(np.float32)
+        covariance = correlation.covariance(self.patch, scales)
+        return batch._replace(noisy=noisy, sigma=sigma, covariance=covariance)
+
+
+def _random_spectrum(shape: Shape, rng: np.random.Generator) -> Array:
+    """Mostly as filtered back-projection leaves it: a ramp under a window of any width."""
+    frequency = np.hypot.outer(*map(scipy.fft.fftfreq, shape))
+    ramp = (frequency + rng.uniform(0.005, 0.05)) ** min(rng.uniform(-0.3, 1.6), 1)
+    powers = ramp * np.exp(-((frequency * rng.uniform(0, 5.5)) ** 2))
+    return (powers / powers.mean()).astype(np.float32)
+
+
+def split(examples: Sequence[Example], patch: Shape) -> tuple[list[Example], list[Example]]:
+    """To learn from and to validate on: every tenth image, or with few, the last fifth of each."""
+    if len(examples) >= 5:
+        return [one for n, one in enumerate(examples) if n % 10 != 4], list(examples[4::10])
+    learned, held = [], []
+    for example in examples:
+        shape = example.valid.shape[1:]
+        stacked = len(shape) > len(patch) and shape[0] > 1
+        axis = 0 if stacked else int(np.argmax(shape))
+        kept = max(shape[axis] // 5, 1 if stacked else 2 * max(patch))
+        if shape[axis] < 2 * kept:
+            raise ValueError("the images are too small to keep a part of them for validation")
+        rest = (slice(None),) * (len(shape) - axis - 1)
+        learned.append(example.cut((slice(-kept), *rest)))
+        held.append(example.cut((slice(-kept, None), *rest)))
+    return learned, held

@@ -1,0 +1,112 @@
+"""The default estimator as a function of everything that tuning may change."""
+
+import copy
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from priorfield.learning.examples import Example
+from priorfield.priors.estimator import Estimator, filtering_mixture, neutral_tuning
+from priorfield.priors.filtering import Widening
+from priorfield.priors.gm_mrf import GMMRF
+from priorfield.priors.schedule import Pass, Schedule, Tuning
+from priorfield.tensors.engine import TorchEngine
+
+FEATURES = 32
+_FAST_SHARE = 0.15  # of the loss, for the pass at which effort="fast" stops
+_POSITIVE = [Pass._fields.index(name) for name in ("width", "temperature", "taper")]
+
+
+def first_schedule(prior: GMMRF, passes: int, rng: np.random.Generator) -> Schedule:
+    """Where tuning starts: passes of falling width, one of them coarse, and deaf neighbours."""
+    stride = (max(prior.patch) + 1) // 2
+    shares = np.linspace(0.55, 0.3, passes - 1).tolist()
+    steps = [Pass(1.0, 0.95, 1.1, 0.3, 0.8)]
+    steps += [Pass(share, 1.15 * share + 0.08, 1.1, 0.3, 0.8, 0.85) for share in shares]
+    if passes > 4:
+        # A spacing that shares no factor with the stride reaches every pixel.
+        steps[passes // 2] = Pass(0.05, 0.15, 1.1, 0.3, 0.8, 0.4, spacing=3 - stride % 2)
+    tuning = neutral_tuning(prior.mixture, passes, FEATURES)
+    tuning = tuning._replace(
+        roots=np.linalg.cholesky(prior.covariances),
+        says=rng.normal(0, 0.3, tuning.says.shape),
+        taps=rng.normal(0, 0.5 / math.sqrt(9 * FEATURES), tuning.taps.shape),
+    )
+    fast_passes = math.ceil(3 * passes / 8)
+    return Schedule(tuple(steps), stride, 24, False, fast_passes, cutoff=0.1, tuning=tuning)
+
+
+class Unrolled(torch.nn.Module):
+    """A tuned prior, with a parameter for each of its arrays.
+
+    A class's mean and root move in its own axes, each scaled by its spread under typical noise
+    `sigma`, so that one learning rate suits flat classes and edges alike.
+    """
+
+    def __init__(self, prior: GMMRF, sigma: float, engine: TorchEngine) -> None:
+        super().__init__()
+        assert prior.schedule.tuning is not None
+        self._prior, self._engine = prior, engine
+        variances, axes = np.linalg.eigh(filtering_mixture(prior).covariances)
+        roots, self._frames = (
+            engine.array(axes * np.sqrt(variances.clip(0) + extra)[:, None], "float32")
+            for extra in (0, 0.15 * sigma**2)
+        )
+        self._start: Any = engine.tables(prior.schedule.tuning, "float32")._replace(roots=roots)
+        settings = np.array(prior.schedule.passes)[:, :-1]
+        settings[:, _POSITIVE] = np.log(settings[:, _POSITIVE])
+        self.settings = torch.nn.Parameter(engine.array(settings, "float32"))
+        for name, table in self._start._asdict().items():
+            if name != "basis":
+                self.register_parameter(name, torch.nn.Parameter(torch.zeros_like(table)))
+
+    def _tuning(self) -> Tuning:
+        changes: dict[str, Any] = dict(self.named_parameters()) | {"basis": 0}
+        changes["roots"] = self._engine.product(self._frames, changes["roots"])
+        changes["means"] = (self._frames * changes["means"][:, None]).sum(2)
+        return Tuning(*(table + changes[name] for name, table in self._start._asdict().items()))
+
+    def _passes(self) -> list[Pass]:
+        columns: list[Any] = [
+            column.exp() if n in _POSITIVE else column for n, column in enumerate(self.settings.T)
+        ]
+        spacings = [one.spacing for one in self._prior.schedule.passes]
+        return [Pass(*row) for row in zip(*columns, spacings, strict=True)]
+
+    def forward(self, batch: Example) -> Tensor:
+        """The log of the crops' mean RMSE, so that every level of noise counts alike."""
+        engine, prior, tuning = self._engine, self._prior, self._tuning()
+        batch = engine.tables(batch, "float32")
+        assert batch.noisy is not None and batch.covariance is not None
+        covariances = engine.product(tuning.roots, tuning.roots.mT)
+        weights = engine.array(prior.weights, "float32")
+        widening = Widening(
+            engine, prior, weights, tuning, covariances, batch.covariance, batch.sigma
+        )
+        estimator = Estimator.of(engine, prior, widening, self._passes())
+        estimates = list(estimator.estimates(engine, batch.noisy, batch.levels))
+        fast = estimates[: prior.schedule.fast_passes][-1]
+        return log_error(estimates[-1], batch, torch) + _FAST_SHARE * log_error(fast, batch, torch)
+
+    def prior(self) -> GMMRF:
+        with torch.no_grad():
+            tables = [self._engine.to_numpy(table).astype(np.float64) for table in self._tuning()]
+            settings: list[Any] = [[*map(float, one[:-1]), one.spacing] for one in self._passes()]
+        passes = tuple(Pass(*row) for row in settings)
+        tuning = Tuning(*tables)
+        triangles = np.matrix_transpose(np.linalg.qr(tuning.roots.mT, mode="r"))  # half the room
+        tuned = copy.copy(self._prior)
+        tuned.schedule = replace(
+            tuned.schedule, passes=passes, tuning=tuning._replace(roots=triangles)
+        )
+        return tuned
+
+
+def log_error(estimate: Any, batch: Example, xp: Any) -> Any:
+    squares = (batch.valid * (estimate - batch.clean) / batch.sigma) ** 2
+    errors = squares.swapaxes(0, 1).reshape(squares.shape[1], -1).mean(axis=1)
+    return xp.log(((errors + 1e-12) ** 0.5).mean())

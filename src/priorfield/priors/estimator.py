@@ -1,0 +1,126 @@
+"""A GM-MRF's default estimator: passes of the widened mixture, by the prior's schedule."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from priorfield.arrays import Array
+from priorfield.patches import Grid
+from priorfield.priors.adaptation import adapted
+from priorfield.priors.classifier import principal_basis
+from priorfield.priors.engine import NUMBA, Engine
+from priorfield.priors.filtering import PassFilter, Widening, run_pass
+from priorfield.priors.gm_mrf import GMMRF
+from priorfield.priors.mixture import Mixture
+from priorfield.priors.schedule import Pass, Tuning
+
+Effort = Literal["fast", "balanced", "best"]
+
+
+def checked_effort(effort: Effort) -> Effort:
+    if effort not in get_args(Effort):
+        raise ValueError(f"effort must be one of {get_args(Effort)}, but is {effort!r}")
+    return effort
+
+
+def filtering_mixture(prior: GMMRF) -> Mixture:
+    tuning = prior.schedule.tuning
+    if tuning is None:
+        return prior.mixture
+    return Mixture(prior.weights, tuning.means, tuning.roots @ tuning.roots.mT)
+
+
+def mixture_for(
+    prior: GMMRF, y: Array, valid: Array, noise: Array, levels: Array | None, effort: Effort
+) -> Mixture:
+    """The filtering one, adapted to the noisy image `y` if the effort calls for that."""
+    mixture = filtering_mixture(prior)
+    if not prior.schedule.adapts or effort == "fast":
+        return mixture
+
+    def laid_out(image: Array) -> Array:
+        return np.moveaxis(image, prior.channel_axis, -1) if prior.channels > 1 else image
+
+    window = prior.patch + (prior.channels,) * (prior.channels > 1)
+    images = laid_out(y), laid_out(valid), None if levels is None else laid_out(levels)
+    return adapted(mixture, *images, window, noise, prior.schedule.rank)
+
+
+def neutral_tuning(mixture: Mixture, passes: int, features: int = 0) -> Tuning:
+    """It changes nothing. Its `roots` are left at 0."""
+    zeros = Tuning(
+        *map(np.zeros, Tuning.shapes(passes, len(mixture.weights), mixture.size, features))
+    )
+    return zeros._replace(means=mixture.means, basis=principal_basis(mixture.covariance))
+
+
+def reach(prior: GMMRF) -> Array:
+    """How far along each axis of the patch a pixel's influence stays above 0.1% of the noise."""
+    schedule, sides = prior.schedule, np.array(prior.patch)
+    spread = len(schedule.passes) * (sides - 1)
+    spread[-2:] = sum(one.spacing for one in schedule.passes) * (sides[-2:] - 1)
+    # Through many passes in a row, hardly anything gets all the way.
+    return np.ceil(spread * (0.8 if len(schedule.passes) > 3 else 1)).astype(int)
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """Passes made ready for one level and spectrum of noise."""
+
+    prior: GMMRF
+    passes: Sequence[Pass]
+    filters: Sequence[PassFilter]
+    stride: int
+
+    @classmethod
+    def of(
+        cls, engine: Engine, prior: GMMRF, widening: Widening, passes: Sequence[Pass]
+    ) -> "Estimator":
+        def make(turn: int) -> PassFilter:
+            return widening(turn, passes[turn], speaks=turn + 1 < len(passes))
+
+        return cls(prior, passes, list(engine.map(make, range(len(passes)))), prior.schedule.stride)
+
+    @classmethod
+    def prepared(
+        cls,
+        prior: GMMRF,
+        mixture: Mixture,
+        noise: Array,
+        sigma: float,
+        passes: Sequence[Pass],
+    ) -> "Estimator":
+        """`mixture` is the prior's filtering one, perhaps adapted. The noise's covariance over a
+        patch is `sigma^2 noise`."""
+        tuning = prior.schedule.tuning or neutral_tuning(mixture, len(passes))
+        tuning = tuning._replace(means=mixture.means)
+        widening = Widening(
+            NUMBA, prior, mixture.weights, tuning, mixture.covariances, noise, sigma
+        )
+        return cls.of(NUMBA, prior, widening, passes)
+
+    def estimates(
+        self, engine: Engine, y: Array, levels: Array | None = None, shift: int = 0
+    ) -> Iterator[Array]:
+        """One after each pass. A `shift` moves every grid."""
+        prior, estimate, context = self.prior, y, y[:0]
+        layout = prior.patch, prior.channels, prior.channel_axis, engine.tile_patches
+        for turn, (settings, one) in enumerate(zip(self.passes, self.filters, strict=True)):
+            axes = range(len(prior.patch))
+            lags = [self._lag(turn, axis) + self._lag(shift, axis + 1) for axis in axes]
+            grid = Grid(tuple(y.shape), *layout, self.stride, lags, settings.spacing)
+            ready, cutoff = engine.tables(one, "float32"), prior.schedule.cutoff
+            estimate, context = run_pass(engine, ready, grid, y, estimate, levels, context, cutoff)
+            yield estimate
+
+    def _lag(self, turn: int, axis: int) -> int:
+        """Half a stride each way is farthest from the last grid; the rest covers all in time."""
+        return turn * (self.stride // 2) + (turn >> 1 + axis % 2)
+
+    def __call__(
+        self, engine: Engine, y: Array, levels: Array | None = None, shift: int = 0
+    ) -> Array:
+        return deque(self.estimates(engine, y, levels, shift), 1)[0]

@@ -1,0 +1,79 @@
+"""How to solve with any CT projector, ours or another package's."""
+
+import math
+
+import numpy as np
+import scipy.fft
+
+from priorfield.arrays import Array, Shape
+from priorfield.operators.protocol import Linear, Operator, Pace
+
+
+class Scanner(Operator):
+    """From attenuation to line integrals, with views first and detectors last."""
+
+    unit: str | None = "1/mm"
+    noise_block = (1, 32)  # neighbouring views may have little in common
+
+    def __init__(self, shape: Shape, views: int) -> None:
+        """`shape` is the image's: one slice, or all of them if rays cross between slices."""
+        self.shape, self._views = shape, views
+        self._least = -math.inf
+        self._support: Array | bool = True
+
+    @property
+    def pace(self) -> Pace:
+        """Fewer views leave more to the prior, and make each pass cheaper."""
+        sparsity = min(self.shape[-2:]) / self._views
+        share = float(np.interp(sparsity, (1.5, 5.5), (0, 1)))
+        return Pace(
+            stages=int(np.clip(4 + 0.75 * sparsity, 4, 16)),
+            steps=round(3 + share),
+            first=1.6,
+            floor=0.33,
+            pull=0.42 + 0.08 * share,
+            momentum=0.66 + 0.22 * share,
+            sparser=2,
+            least=self._least,
+        )
+
+    def preconditioner(self, weights: Array, curvature: Array | float) -> Linear:
+        """Diagonal, circulant, diagonal (Fessler and Booth, 1999)."""
+        if getattr(self, "_weighed", (None,))[0] is not weights:
+            self._weighed = weights, *self._certainty_and_response(weights)
+        _, certainty, response = self._weighed
+        level = float(np.mean(curvature))
+        typical = float(np.median(certainty[..., ::7, ::7][certainty[..., ::7, ::7] > 0]))
+        inverse = 1 / (typical * response + level)
+        knee = float(np.sqrt(response.mean() * np.median(response[::7, ::7])))
+        scaling = self._support * np.sqrt((typical * knee + level) / (certainty * knee + level))
+        unseen = np.logical_not(self._support).astype(weights.dtype) / level
+        size, (rows, columns) = self._transform_size, self.shape[-2:]
+
+        def precondition(v: Array) -> Array:
+            transform = scipy.fft.rfft2(scaling * v, size) * inverse
+            filtered = scipy.fft.irfft2(transform, size, overwrite_x=True)
+            return scaling * filtered[..., :rows, :columns] + unseen * v
+
+        return precondition
+
+    @property
+    def _transform_size(self) -> Shape:
+        return tuple(
+            scipy.fft.next_fast_len(side + side // 8, real=True) for side in self.shape[-2:]
+        )
+
+    def _certainty_and_response(self, weights: Array) -> tuple[Array, Array]:
+        """The mean weight of each pixel's rays, and the frequency response of `A' A`."""
+        point = np.zeros(self.shape, weights.dtype)
+        point[tuple(side // 2 for side in self.shape)] = 1
+        shadow, plane = self.forward(point), self.shape[-2:]
+        spread = self.adjoint(shadow).reshape(-1, *plane).sum(axis=0)
+        rays = self.adjoint(np.ones_like(shadow))
+        rows, columns = (np.bartlett(2 * (side // 2) + 1)[:side] for side in plane)
+        padded = np.pad(
+            spread * np.outer(rows, columns).astype(weights.dtype),
+            [(0, n) for n in np.subtract(self._transform_size, plane)],
+        )
+        response = np.abs(scipy.fft.rfft2(padded))
+        return self.adjoint(weights) / rays.max(), response

@@ -1,0 +1,170 @@
+"""Zarr and HDF5, block by block, here and on a cluster."""
+
+import os
+import signal
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import noisy, rmse
+
+import priorfield as pf
+from priorfield.cli import main
+from priorfield.io.drafts import Draft
+
+zarr = pytest.importorskip("zarr")
+distributed = pytest.importorskip("distributed")
+
+
+def run(command):
+    with pytest.raises(SystemExit) as exit:
+        main(command.split())
+    return exit.value.code
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("priorfield.blocks._HANDY", 64**2)
+
+
+@pytest.fixture
+def stack(head):
+    volume = noisy(np.stack([head[n : n + 64, :64] for n in range(0, 80, 10)]), 30)
+    for name in ("in.zarr", "in.h5"):
+        pf.write(name, pf.Image(volume, (5, 0.5, 0.5), "HU"))
+    return volume
+
+
+@pytest.fixture
+def after_block(monkeypatch):
+    """Calls a function with the number of blocks that this run has stored."""
+
+    def install(action):
+        stored = []
+
+        def add(self, block, core, add=Draft.add):
+            add(self, block, core)
+            stored.append(block)
+            action(len(stored))
+
+        monkeypatch.setattr(Draft, "add", add)
+        return stored
+
+    return install
+
+
+def interrupt_at_three(stored):
+    if stored == 3:
+        raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("output", ["out.zarr", "out.ome.zarr", "out.h5"])
+@pytest.mark.parametrize("source", ["in.zarr", "in.h5"])
+def test_a_store_is_denoised_as_it_would_be_in_memory(stack, source, output):
+    assert run(f"denoise {source} {output} --memory 1GB") == 0
+    image = pf.read(output)
+    assert (image.spacing, image.unit) == ((5, 0.5, 0.5), "HU")
+    assert_allclose(image.data, pf.denoise(pf.read(source)).data, atol=0.1)
+
+
+@pytest.mark.parametrize("output", ["out.zarr", "out.h5"])
+def test_an_interrupted_job_is_refused_by_read_and_resumes(stack, after_block, output):
+    stored = after_block(interrupt_at_three)
+    assert run(f"denoise in.zarr {output} --memory 1GB") == 130
+    with pytest.raises(ValueError, match="unfinished"):
+        pf.read(output)
+    assert "other input or options" in run(f"denoise in.zarr {output} --memory 1GB --strength 2")
+    assert run(f"denoise in.zarr {output} --memory 2GB") == 0
+    assert len(stored) == len(stack)
+    assert_allclose(pf.read(output).data, pf.denoise(pf.read("in.zarr")).data, atol=0.1)
+
+
+def test_an_old_output_stays_until_its_replacement_is_whole(stack, after_block):
+    pf.write("out.zarr", np.eye(9))
+    assert "exists" in run("denoise in.zarr out.zarr --memory 1GB")
+    after_block(interrupt_at_three)
+    assert run("denoise in.zarr out.zarr --memory 1GB --overwrite") == 130
+    assert_array_equal(pf.read("out.zarr").data, np.eye(9))
+    assert run("denoise in.zarr out.zarr --memory 1GB --overwrite") == 0
+    assert pf.read("out.zarr").shape == stack.shape
+    assert {path.name for path in Path().iterdir()} == {"in.h5", "in.zarr", "out.zarr"}
+
+
+def test_a_killed_worker_loses_nothing(stack, after_block):
+    cluster = distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    with cluster:
+        victim = cluster.workers[0].pid
+        after_block(lambda stored: stored == 2 and os.kill(victim, signal.SIGKILL))
+        assert run(f"denoise in.zarr out.zarr --scheduler {cluster.scheduler_address}") == 0
+    assert_allclose(pf.read("out.zarr").data, pf.denoise(pf.read("in.zarr")).data, atol=0.1)
+
+
+def test_an_unreachable_scheduler_is_named(stack, monkeypatch):
+    import socket
+
+    monkeypatch.setattr("priorfield.api.cluster._PATIENCE", 0.3)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        assert "no Dask scheduler answers" in run(f"denoise in.zarr out.zarr --scheduler {address}")
+    assert not Path("out.zarr").exists()
+
+
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+def test_ome_zarr_of_another_writer_keeps_its_axes_and_stays_valid(stack, version):
+    ngff = pytest.importorskip("ngff_zarr")
+    scale, units = {"z": 2.0, "y": 0.5, "x": 0.5}, dict.fromkeys("zyx", "micrometer")
+    image = ngff.to_ngff_image(stack.reshape(2, 4, 64, 64), list("czyx"), scale, axes_units=units)
+    ngff.to_ngff_zarr("cells.zarr", ngff.to_multiscales(image, [2]), version=version)
+    read = pf.read("cells.zarr")
+    assert (read.spacing, read.channel_axis) == ((0.002, 0.0005, 0.0005), 0)
+    assert run("denoise cells.zarr out.zarr --memory 1GB") == 0
+    (written,) = ngff.from_ngff_zarr("out.zarr", validate=True).images
+    assert (list(written.dims), written.scale["z"]) == (list("czyx"), 2.0)
+    assert_allclose(written.data, pf.denoise(read).data, atol=0.1)
+
+
+def test_new_ome_zarr_has_its_channels_first(rng):
+    ngff = pytest.importorskip("ngff_zarr")
+    colours = rng.random((20, 30, 3), np.float32)
+    pf.write("new.ome.zarr", pf.Image(colours, (0.1, 0.2), channel_axis=-1))
+    (written,) = ngff.from_ngff_zarr("new.ome.zarr", validate=True).images
+    assert (written.scale["x"], written.axes_units["x"]) == (0.2, "millimeter")
+    assert_array_equal(written.data, np.moveaxis(colours, -1, 0))
+
+
+def test_a_raw_scan_is_reconstructed_into_a_store(head):
+    angles = np.arange(60) * np.pi / 60
+    truth = np.stack([np.pad(head[n : n + 40, 20:60] + 1024, 12) for n in range(0, 40, 10)]) / 5e4
+    transmitted = np.exp(-pf.ParallelBeam(angles, 64).forward(truth))
+    with h5py.File("scan.h5", "w") as file:
+        file["exchange/data"] = np.random.default_rng(0).poisson(1e4 * transmitted)
+        file["exchange/data_white"] = np.full((2, 4, 64), 1e4)
+        file["exchange/theta"] = np.rad2deg(angles)
+    assert run("reconstruct scan.h5 cut.zarr --memory 1GB --slices 1:") == 0
+    assert run("reconstruct scan.h5 whole.npy --slices 1: --report scan.html --noise 0.01") == 0
+    errors = [rmse(pf.read(name).data, truth[1:]) for name in ("cut.zarr", "whole.npy")]
+    assert errors[0] == pytest.approx(errors[1], rel=0.1)
+    assert errors[0] < 0.2 * truth.std()
+    assert Path("scan.html").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("in.zarr out.tif --memory 1GB", "Zarr or HDF5"),
+        ("in.zarr out.zarr --memory lots", "such as 800MB"),
+        ("in.zarr out.zarr --memory 10MB", "at least"),
+        ("in.zarr in.zarr --memory 1GB --overwrite", "holds the input"),
+        ("in.zarr notes.zarr --overwrite", "not a Zarr store"),
+    ],
+)
+def test_bad_commands_are_refused(stack, arguments, cause):
+    Path("notes.zarr").mkdir()
+    Path("notes.zarr/mine.txt").touch()
+    assert cause in run(f"denoise {arguments}")
