@@ -9,6 +9,9 @@ from benchmarks.harness import Setup
 CASES = {
     "ct-white": "white:ct_white",
     "photo-white": "white:photo_white",
+    "efforts": "efforts:efforts",
+    "own-tuning": "tuning:own_tuning",
+    "own-noise": "tuning:scanner_noise_left",
     "training": "training:training",
     "ct-real": "real:ct_real",
     "ct-blind": "real:ct_blind",
@@ -32,6 +35,12 @@ CASES = {
     "implicit": "report:implicit",
     "deblur": "inverse:deblur",
     "inpaint": "inverse:inpaint",
+    "store": "large:store",
+    "workers": "large:workers",
+    "cone": "cone:cone",
+    "epll": "epll:epll",
+    "sweep": "sweep:sweep",
+    "limits": "limits:limits",
     "papers": "papers:papers",
     "footprint": "footprint:footprint",
 }

@@ -1,6 +1,7 @@
 """Running blocks on the workers of a `dask.distributed` cluster."""
 
 import collections
+import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -43,10 +44,17 @@ def cluster_mapper(address: str | None) -> Iterator[Mapper]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             shared = client.submit(_same, work, pure=False)
+        # A task goes where its input is, so each thread of each worker gets a copy.
+        threads = itertools.zip_longest(*([name] * n for name, n in client.nthreads().items()))
+        copies = [
+            client.submit(_same, shared, workers=[name], allow_other_workers=True, pure=False)
+            for name in itertools.chain(*threads)
+            if name
+        ] or [shared]
         waiting: collections.deque[Any] = collections.deque()
-        for item in items:
-            waiting.append(client.submit(_on_one_thread, shared, item, pure=False))
-            if len(waiting) > 2 * sum(client.nthreads().values()):
+        for item, own in zip(items, itertools.cycle(copies)):
+            waiting.append(client.submit(_on_one_thread, own, item, pure=False))
+            if len(waiting) > 2 * len(copies):
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
