@@ -13,10 +13,11 @@ from priorfield.io.scans import read_scan
 
 def prepared(setup: Setup):
     folder = setup.data / "sinograms/parallel"
-    tooth = read_scan(folder / "tooth.h5", slice(0, 1))
+    tooth = read_scan(folder / "tooth.h5")
+    counts, flat, dark = (one.rows(slice(1)) for one in (tooth.counts, tooth.flat, tooth.dark))
     neutron = pf.read(folder / "neutron_360.tif").data
     return {
-        "tooth": pf.prepare_scan(tooth.counts, tooth.angles, tooth.flat, tooth.dark),
+        "tooth": pf.prepare_scan(counts, tooth.angles, flat, dark),
         "neutron": pf.prepare_scan(neutron, np.linspace(0, 2 * np.pi, len(neutron))),
     }
 

@@ -1,5 +1,6 @@
 """Our priors with svmbir's projector and its proximal mode."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from priorfield.arrays import Array, Shape, finite_array
 from priorfield.interop.outside_scanner import OutsideScanner
+from priorfield.operators.protocol import Proximal
 
 _SWEEPS = 4  # of coordinate descent in each proximal step
 
@@ -38,7 +40,10 @@ class SvmbirOperator(OutsideScanner):
     def _back_project(self, y: Array) -> Array:
         return svmbir.backproject(y, **self._sides, **self._shared)
 
-    def proximal(self, y: Array, weights: Array, target: Array, pull: float, x: Array) -> Array:
+    def proximal(self, y: Array, weights: Array) -> Proximal:
+        return partial(self._sweep, y, weights)
+
+    def _sweep(self, y: Array, weights: Array, target: Array, pull: float, x: Array) -> Array:
         moved = svmbir.recon(
             y,
             weights=weights,

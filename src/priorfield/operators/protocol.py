@@ -10,20 +10,22 @@ import numpy as np
 from priorfield.arrays import Array, Shape, rms
 
 Linear = Callable[[Array], Array]
+Proximal = Callable[[Array, float, Array], Array]
+"""For a `target`, a `pull` and a start, lowers `sum weights (A x - y)^2 + pull |x - target|^2`."""
 
 
 class Pace(NamedTuple):
     """How much work a GM-MRF's default estimator gives the operator."""
 
-    stages: int = 9
-    """The number of widths, with two passes at each."""
-    steps: int = 4
-    """Of conjugate gradients in each pass."""
+    turns: int = 18
+    """Each fits the measurements, and then filters at a smaller width than the last."""
     floor: float = 0.42
     """The last width if there is no noise, as a share of the image's contrast."""
     pull: float = 0.41
     """The weight of the filtered image against the measurements."""
     momentum: float = 0.66
+    memory: float = 0.66
+    """The share of ADMM's dual variable that a turn passes on."""
     first: float = 1.9
     """The first width, as a multiple of the contrast."""
     least: float = -math.inf
@@ -69,11 +71,8 @@ class Operator(ABC):
         """Roughly the inverse of `A' diag(weights) A + diag(curvature)`, or `None`."""
         return None
 
-    def proximal(
-        self, y: Array, weights: Array, target: Array, pull: float, x: Array
-    ) -> Array | None:
-        """From `x`, lower `sum weights (A x - y)^2 + pull |x - target|^2`, or `None` to leave that
-        to conjugate gradients."""
+    def proximal(self, y: Array, weights: Array) -> Proximal | None:
+        """A way of its own to fit `y`, or `None` to leave that to conjugate gradients."""
         return None
 
     def framed(self, x: Array) -> Array:
@@ -95,8 +94,8 @@ class Identity(Operator):
         diagonal = weights + curvature
         return lambda v: v / diagonal
 
-    def proximal(self, y: Array, weights: Array, target: Array, pull: float, x: Array) -> Array:
-        return (weights * y + pull * target) / (weights + pull)
+    def proximal(self, y: Array, weights: Array) -> Proximal:
+        return lambda target, pull, _: (weights * y + pull * target) / (weights + pull)
 
 
 def adjoint_test(operator: Operator, shape: Shape, tolerance: float = 1e-3) -> float:

@@ -94,8 +94,8 @@ class Schedule:
         if not 0 <= self.cutoff < 1:
             raise ValueError(f"cutoff is a share below 1, but is {self.cutoff}")
         for one in self.passes:
-            if not all(map(math.isfinite, one)):
-                raise ValueError(f"a pass's settings must be finite: {one}")
+            if not all(map(math.isfinite, one)) or abs(one.vote) > 12:
+                raise ValueError(f"a pass's settings must be finite, and its vote small: {one}")
             count(one.spacing, "a pass's spacing")
             for name in ("width", "temperature", "taper"):
                 positive(getattr(one, name), f"a pass's {name}")

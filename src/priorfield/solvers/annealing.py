@@ -2,7 +2,6 @@
 
 import copy
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from priorfield.solvers.problem import Callback, Problem
 from priorfield.solvers.result import Estimate
 
 _BEST_GRIDS = 4
-# The shares of the stages after which ADMM uses the fast tuned passes, and then all of them.
+# The shares of the turns after which ADMM uses the fast tuned passes, and then all of them.
 _TUNED_FROM = {"fast": (0.9, 1.0), "balanced": (0.65, 0.9), "best": (0.3, 0.5)}
 
 
@@ -63,32 +62,31 @@ def anneal(
     callback: Callback,
 ) -> Estimate:
     """Any operator: ADMM with momentum, whose prior step is a filter that narrows as it goes."""
-    engine, pace, unbounded = current_engine(), problem.operator.pace, replace(problem, bounds=None)
+    engine, pace, fit = current_engine(), problem.operator.pace, problem.proximal()
     noise = problem.image_noise * math.sqrt(strength)
     # The constants gave the least error on blurred, masked and projected validation images.
     last = math.hypot(1.06 * noise**0.55 * contrast**0.45, pace.floor * contrast)
     last *= pace.tuned_width if prior.schedule.tuning else 1
-    widths = np.geomspace(max(pace.first * contrast, 1.5 * last), last, pace.stages).tolist()
+    widths = np.geomspace(max(pace.first * contrast, 1.5 * last), last, pace.turns).tolist()
     estimate, ahead, dual = x, x, np.zeros_like(x)
-    for stage, width in enumerate(track(widths, "Restoring", len(widths))):
-        denoiser = _stage_denoiser(prior, width, (stage + 1) / len(widths), effort, pace.sparser)
-        pull = pace.pull * strength * (problem.sigma / width) ** 2
-        for turn in range(2 * stage, 2 * stage + 2):
-            x = unbounded.pulled_towards(ahead - dual, pull, x, pace.steps)
-            filtered = denoiser(engine, engine.array(x + dual, "float32"), None, turn)
-            before, estimate = estimate, problem.clip(engine.to_numpy(filtered))
-            if stage < 0.7 * len(widths):
-                estimate = np.maximum(estimate, pace.least)
-            dual = 0.66 * (dual + x - estimate)
-            ahead = estimate + pace.momentum * (turn > 0) * (estimate - before)
-            callback(estimate)
+    for turn, width in enumerate(track(widths, "Restoring", len(widths))):
+        done = (turn + 1) / len(widths)
+        x = fit(ahead - dual, pace.pull * strength * (problem.sigma / width) ** 2, x)
+        denoiser = _turn_denoiser(prior, width, done, effort, pace.sparser)
+        filtered = denoiser(engine, engine.array(x + dual, "float32"), None, turn)
+        before, estimate = estimate, problem.clip(engine.to_numpy(filtered))
+        if done <= 0.8:
+            estimate = np.maximum(estimate, pace.least)
+        dual = pace.memory * (dual + x - estimate)
+        ahead = estimate + pace.momentum * (turn > 0) * (estimate - before)
+        callback(estimate)
     return Estimate(estimate)
 
 
-def _stage_denoiser(
+def _turn_denoiser(
     prior: GMMRF, width: float, done: float, effort: Effort, sparser: int
 ) -> Estimator:
-    """Early stages need only one plain pass. Later ones get the tuned passes, if there are any."""
+    """Early turns need only one plain pass. Later ones get the tuned passes, if there are any."""
     schedule, white = prior.schedule, np.eye(prior.mixture.size)
     some, every = _TUNED_FROM[effort]
     if schedule.tuning is not None and done > some:

@@ -9,7 +9,7 @@ import numpy as np
 from priorfield.arrays import Array, Shape, rms
 from priorfield.decisions import Decisions
 from priorfield.noise.spectrum import Correlation
-from priorfield.operators.protocol import Identity, Linear, Operator
+from priorfield.operators.protocol import Identity, Linear, Operator, Proximal
 from priorfield.solvers.conjugate_gradients import conjugate_gradients
 
 Callback = Callable[[Array], None]
@@ -137,10 +137,13 @@ class Problem:
             step /= 2
         return x
 
-    def pulled_towards(self, target: Array, pull: float, x: Array, steps: int) -> Array:
+    def proximal(self) -> Proximal:
+        """It ignores the bounds."""
+        own = self.operator.proximal(self.y, self.weights)
+        return own or replace(self, bounds=None)._pulled_towards
+
+    def _pulled_towards(self, target: Array, pull: float, x: Array, steps: int = 4) -> Array:
         """From `x`, lower `sigma^2` times the misfit plus `pull |x - target|^2 / 2`."""
-        if (own := self.operator.proximal(self.y, self.weights, target, pull, x)) is not None:
-            return self.clip(own)
         return self.descend(x, pull * (x - target), lambda v: pull * v, pull, steps, 0.05)
 
     def first_guess(self) -> Array:
@@ -151,5 +154,5 @@ class Problem:
             seen = self.operator.forward(flat) / self.gain
             energy = np.vdot(seen, self.weights * seen) + 1e-6 * flat.size
             flat *= np.vdot(seen, self.weights * self.y) / (self.gain * energy)
-            guess = self.pulled_towards(flat, 0.02 * self.gain**2, self.clip(flat), 10)
+            guess = self._pulled_towards(flat, 0.02 * self.gain**2, self.clip(flat), 10)
         return self.clip(guess)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from priorfield.arrays import Array, count, finite_array, format_shape, positive, real_array
 from priorfield.fill import fill_gaps, fill_lines
+from priorfield.operators.protocol import Pace
 from priorfield.tomography.checks import (
     check_angles,
     check_line_integrals,
@@ -81,6 +82,16 @@ class Beam(Scanner):
             )
         return y.reshape(len(y), -1, self.detectors).swapaxes(0, 1)
 
+    @property
+    def _is_complete(self) -> bool:
+        return bool(view_weights(self.angles).sum() > 0.95 * np.pi)
+
+    @property
+    def pace(self) -> Pace:
+        """A missing wedge fills slowly."""
+        pace = super().pace
+        return pace if self._is_complete else pace._replace(turns=pace.turns + 12, momentum=0.75)
+
     def suited_to(self, y: Array, known: Array) -> Self:
         sinograms = self.by_slice(fill_lines(y, known))
         check_line_integrals(sinograms)
@@ -91,7 +102,7 @@ class Beam(Scanner):
             # What lies outside the frame must have somewhere to go, or it piles up at the rim.
             other._margin = max(math.ceil(_WIDER * radius - min(self.shape) / 2), 0)
             other.shape = tuple(side + 2 * other._margin for side in self.shape)
-        elif view_weights(self.angles).sum() > 0.95 * np.pi:
+        elif self._is_complete:
             # It never left the detector from any side, so there is nothing outside that circle.
             offsets = (np.arange(side) - (side - 1) / 2 for side in self.shape)
             other._support = np.hypot.outer(*offsets) < radius

@@ -61,8 +61,9 @@ def is_truncated(sinograms: Array) -> bool:
     """Whether the object reaches well past the detector in some views."""
     views = sinograms.mean(axis=0)
     least = 0.1 * np.quantile(views, 0.95) + 2 * np.median(np.abs(np.diff(views)))
-    ends = map(overhang, (views, views[:, ::-1]))
-    return any(np.mean((edges > least) & (lengths > 3)) > 0.05 for edges, lengths in ends)
+    # The shadow of what only touches the rim falls steeply over the last three detectors.
+    ends = views[:, :3], views[:, :-4:-1]
+    return any(np.mean(end[:, 0] > np.maximum(least, 0.8 * end[:, -1])) > 0.05 for end in ends)
 
 
 def is_attenuation(sinograms: Array) -> bool:

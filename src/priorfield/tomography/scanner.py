@@ -6,7 +6,8 @@ import numpy as np
 import scipy.fft
 
 from priorfield.arrays import Array, Shape
-from priorfield.operators.protocol import Linear, Operator, Pace
+from priorfield.operators.protocol import Linear, Operator, Pace, Proximal
+from priorfield.tomography.multipliers import Multipliers
 
 
 class Scanner(Operator):
@@ -27,15 +28,18 @@ class Scanner(Operator):
         sparsity = min(self.shape[-2:]) / self._views
         share = float(np.interp(sparsity, (1.5, 5.5), (0, 1)))
         return Pace(
-            stages=int(np.clip(4 + 0.75 * sparsity, 4, 16)),
-            steps=round(3 + share),
+            turns=int(np.clip(7 + 0.9 * sparsity, 8, 32)),
             first=1.6,
             floor=0.33,
-            pull=0.42 + 0.08 * share,
-            momentum=0.66 + 0.22 * share,
+            momentum=0.6,
+            memory=0.52 + 0.24 * share,
             sparser=2,
             least=self._least,
+            tuned_width=2.0 - 0.55 * share,
         )
+
+    def proximal(self, y: Array, weights: Array) -> Proximal:
+        return Multipliers(self, self.shape, y, weights)
 
     def preconditioner(self, weights: Array, curvature: Array | float) -> Linear:
         """Diagonal, circulant, diagonal (Fessler and Booth, 1999)."""

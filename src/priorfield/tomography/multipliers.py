@@ -1,0 +1,98 @@
+"""Fitting a sinogram by way of one Lagrange multiplier for each ray.
+
+The image that lowers `sum w (A x - y)^2 + pull |x - target|^2` is `target + A' m`, where
+`(A A' + pull / w) m = y - A target`. With few views `A' A` is nearly singular, but `A A'` is nearly
+one filter along each view, so conjugate gradients on `m` need a fraction of the steps.
+"""
+
+import numpy as np
+import scipy.fft
+
+from priorfield.arrays import Array, Shape
+from priorfield.operators.protocol import Linear, Operator
+
+_LEVELS = 3  # of weight, each with a filter of its own
+_KEPT = 0.8  # of the last call's multipliers, as the next one's start
+_MISMATCH = 0.1  # pixels cannot fit a sinogram exactly, and trying to would diverge
+_MOST_STEPS = 8
+_SETTLED = 0.15  # a step that gains less than this share of all so far is the last
+
+
+class Multipliers:
+    """A `Proximal` that carries its multipliers from call to call."""
+
+    def __init__(self, operator: Operator, shape: Shape, y: Array, weights: Array) -> None:
+        """`shape` is that of the smallest image that `operator` takes."""
+        self._operator, self._y, used = operator, y, weights > 0
+        self._variances = 1 / np.where(used, weights, 1)
+        self._size = scipy.fft.next_fast_len(y.shape[-1] * 5 // 4, real=True)
+        self._response = self._measure_response(shape)
+        chords = operator.forward(np.ones(shape, y.dtype))
+        chords = np.maximum(chords / chords.max(), 0.05) ** 0.7
+        chords = chords if chords.ndim == y.ndim else chords[:, None]
+        self._least_slack = _MISMATCH * float(np.median(self._response)) * chords
+        logs = np.log(chords / self._variances)
+        low, high = np.quantile(logs[used][:: used.sum() // 9973 + 1], [0.02, 0.98])
+        levels = np.linspace(low, high + 1e-3, _LEVELS)
+        self._weights = np.exp(levels).tolist()
+        self._shares = [
+            (used * np.sqrt(np.interp(logs, levels, peak) / chords)).astype(y.dtype)
+            for peak in np.eye(_LEVELS)
+        ]
+        self._multipliers = np.zeros_like(y)
+        self._spread: Array | float = 0.0
+
+    def _measure_response(self, shape: Shape) -> Array:
+        """Of `A A'` along a view, to the shadow of a point."""
+        point = np.zeros(shape, self._y.dtype)
+        point[tuple(side // 2 for side in shape)] = 1
+        shadow = self._operator.forward(point)
+        shadow = shadow / shadow.max()
+        echo = self._operator.forward(self._operator.adjoint(shadow))
+        given, found = (
+            scipy.fft.rfft(one.reshape(-1, one.shape[-1]), self._size) for one in (shadow, echo)
+        )
+        powers = np.sum(np.abs(given) ** 2, axis=0)
+        response = np.sum((found * given.conj()).real, axis=0) / (powers + 1e-3 * powers.max())
+        taper = (1 - 2 * np.arange(self._size, dtype=response.dtype) / self._size) ** 2
+        return np.abs(scipy.fft.rfft(scipy.fft.irfft(response, self._size) * taper))
+
+    def _preconditioner(self, pull: float) -> Linear:
+        filters = [1 / (self._response + pull / weight) for weight in self._weights]
+
+        def precondition(rays: Array) -> Array:
+            total = np.zeros_like(rays)
+            for share, gains in zip(self._shares, filters, strict=True):
+                transform = gains * scipy.fft.rfft(share * rays, self._size)
+                total += share * scipy.fft.irfft(transform, self._size)[..., : rays.shape[-1]]
+            return total
+
+        return precondition
+
+    def __call__(self, target: Array, pull: float, x: Array) -> Array:
+        """Conjugate gradients, arranged so that the last step needs no projection."""
+        forward, precondition = self._operator.forward, self._preconditioner(pull)
+        slack = pull * self._variances + self._least_slack
+        multipliers, spread = _KEPT * self._multipliers, _KEPT * self._spread
+        residual = self._y - forward(target + spread) - slack * multipliers
+        direction = precondition(residual)
+        energy, gained = _dot(residual, direction), 0.0
+        for step in range(1, _MOST_STEPS + 1):
+            if energy <= 0:
+                break
+            image = self._operator.adjoint(direction)
+            length = energy / (_dot(image, image) + _dot(direction, slack * direction))
+            multipliers, spread = multipliers + length * direction, spread + length * image
+            gained += length * energy
+            if length * energy < _SETTLED * gained or step == _MOST_STEPS:
+                break
+            residual -= length * (forward(image) + slack * direction)
+            preconditioned = precondition(residual)
+            energy, last_energy = _dot(residual, preconditioned), energy
+            direction = preconditioned + energy / last_energy * direction
+        self._multipliers, self._spread = multipliers, spread
+        return target + spread
+
+
+def _dot(one: Array, other: Array) -> float:
+    return float(np.vdot(one, other))
