@@ -231,3 +231,13 @@ def test_real_scanner_noise_is_removed_and_anatomy_is_not(data):
 def test_real_microscope_noise_is_removed(data):
     y, x = (pf.read(data / f"microscopy/bpae_r_{kind}.tif") for kind in ("noisy", "avg50"))
     assert rmse(pf.denoise(y), x) < 0.64 * rmse(y, x)
+
+
+@pytest.mark.parametrize(("window", "gain", "offset"), [("hann", 1, 0), ("ramp", 1e6, 9000)])
+def test_ct_noise_is_found_in_any_unit(head_file, rng, window, gain, offset):
+    x = 0.02 * (1 + pf.read(head_file).data[::2, ::2].clip(-1000) / 1000)
+    beam = pf.ParallelBeam(np.linspace(0, np.pi, 400, endpoint=False), 256)
+    integrals = beam.forward(x)
+    counts = rng.poisson(5e3 * np.exp(-integrals)).clip(1)
+    clean, y = (gain * pf.fbp(p, beam, window) + offset for p in (integrals, np.log(5e3 / counts)))
+    assert rmse(pf.denoise(y), clean) < 0.55 * rmse(y, clean)

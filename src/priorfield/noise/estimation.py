@@ -11,7 +11,7 @@ from priorfield.image import Image, as_image
 from priorfield.noise import flats
 from priorfield.noise.channels import ChannelNoise
 from priorfield.noise.gauge import BODY, Gauge, LevelMap, gauge_volume
-from priorfield.noise.level import measure_blocks, photon_curve
+from priorfield.noise.level import Blocks, measure_blocks, photon_curve
 from priorfield.noise.model import Noise
 from priorfield.noise.slices import slice_correlation
 from priorfield.noise.spectrum import resampled
@@ -77,9 +77,12 @@ def _fit(values: Array, valid: Array, in_hu: bool, plane: Shape) -> _Fit:
     if white == 0:
         return _Fit(Noise(0.0), 0.0)
     darkest = np.quantile(blocks.means, 0.02)
-    is_ct = in_hu or -1100 < darkest < BODY
     known = values[valid]
     extremes = float(known.min()), float(known.max())
+    body = BODY if in_hu or -1100 < darkest < BODY else None
+    if body is None and _is_reconstruction(values, valid, blocks, extremes):
+        body = float(darkest + np.quantile(blocks.means, 0.9)) / 2
+    is_ct = body is not None
     noise = Noise(white)
     if not is_ct:
         # No one counts photons far below 0.
@@ -91,7 +94,7 @@ def _fit(values: Array, valid: Array, in_hu: bool, plane: Shape) -> _Fit:
     plain = _Fit(noise, stabiliser.sigma)
     if min(values.shape[-2:]) < 2 * flats.SIDE:
         return plain
-    gauge, planes = Gauge(stabiliser, extremes, is_ct), list(np.ndindex(values.shape[:-2]))
+    gauge, planes = Gauge(stabiliser, extremes, body), list(np.ndindex(values.shape[:-2]))
     some = planes[:: math.ceil(len(planes) / max(_SPECTRUM_PIXELS // values[planes[0]].size, 1))]
     surveys = dict(
         zip(some, parallel_map(lambda n: gauge.survey(values[n], valid[n]), some), strict=True)
@@ -119,6 +122,20 @@ def _fit(values: Array, valid: Array, in_hu: bool, plane: Shape) -> _Fit:
         typical = min(typical, 1.0)  # the white level comes from flatter blocks than these
     even = _Fit(noise.scaled(typical), typical * stabiliser.sigma)
     return even._replace(gauge=gauge, grids=relative) if uneven else even
+
+
+def _is_reconstruction(
+    values: Array, valid: Array, blocks: Blocks, extremes: tuple[float, float]
+) -> bool:
+    """Whether it is CT in some other unit than HU."""
+    flattest = blocks.flattest(0.1)
+    is_white = flattest.finest.sum() > 0.95 * flattest.fine.sum()
+    if is_white or min(values.shape[-2:]) < 2 * flats.SIDE:
+        return False
+    middle = tuple(side // 2 for side in values.shape[:-2])
+    survey = flats.survey(values[middle], valid[middle], extremes, blocks.white_level())
+    has_air = np.quantile(blocks.means, 0.02) < 0.02 * np.ptp(extremes) < -extremes[0]
+    return flats.is_back_projected(survey.powers[survey.usable], bool(has_air))
 
 
 def _clipping(known: Array, extremes: tuple[float, float]) -> tuple[float, float]:

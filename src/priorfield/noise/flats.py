@@ -117,6 +117,18 @@ def fit_spectrum(powers: Array, is_ct: bool, is_counted: bool) -> Array | None:
     return shape if crowded and shape[_COARSE].mean() < 3.3 * shape[_MIDDLE].mean() else None
 
 
+def is_back_projected(powers: Array, has_air: bool) -> bool:
+    """Such noise fills only a disc of frequencies, and is weaker at its middle than any scene.
+
+    Air that scatters about 0 is proof enough for smooth filters and streaks to pass too.
+    """
+    shape = fit_spectrum(powers, is_ct=True, is_counted=False) if len(powers) >= 16 else None
+    if shape is None:
+        return False
+    coarse, corners = (shape[band].mean() / shape[_MIDDLE].mean() for band in (_COARSE, RADII > 9))
+    return bool(corners < 0.5 and coarse < 6 if has_air else corners < 0.32 and coarse < 1.35)
+
+
 def _separable(shape: Array) -> Array:
     """A scanning sensor smears counts along its axes. That shows even where the scene does not:
     the profile across is taken at high frequencies down, and the other way round."""

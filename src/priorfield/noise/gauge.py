@@ -26,7 +26,8 @@ class Gauge:
 
     stabiliser: Stabiliser
     extremes: tuple[float, float]
-    is_ct: bool
+    body: float | None
+    """In CT, a value between the air's and the body's."""
     shape: Array | None = None
     """The spectrum over a block, unless it is white."""
     typical: float = 1.0
@@ -38,13 +39,13 @@ class Gauge:
 
     def favoured(self, blocks: flats.Survey) -> Array:
         """In CT the body's noise matters, not the air's."""
-        body = blocks.usable & (blocks.means > BODY)
-        return body if self.is_ct and np.count_nonzero(body) >= 50 else blocks.usable
+        body = blocks.usable & (self.body is None or blocks.means > self.body)
+        return body if np.count_nonzero(body) >= 50 else blocks.usable
 
     def levels(self, blocks: flats.Survey) -> tuple[Array, Array]:
         """Standard deviations at all of a plane's blocks, and at its favoured flat ones."""
         shape, favoured = flats.WHITE if self.shape is None else self.shape, self.favoured(blocks)
-        variances, flat = flats.flat_variances(blocks, shape, favoured, self.is_ct)
+        variances, flat = flats.flat_variances(blocks, shape, favoured, self.body is not None)
         if not flat.any():
             return np.full(flat.shape, np.nan), np.empty(0)
         levels = flats.smooth_levels(variances, flat, blocks.stride)
