@@ -168,7 +168,7 @@ def photo_implicit(data: Path) -> pf.Prior:
 # How each mixture is learned, then its noise, passes and steps of tuning.
 TUNED = {
     "ct": (ct, (4, 250), 8, 8000),
-    "ct-3d": (ct_3d, (4, 250), 5, 3500),
+    "ct-3d": (ct_3d, (4, 250), 5, 14000),
     "photo": (photo, (3, 120), 8, 8000),
     "photo-rgb": (photo_rgb, (3, 120), 5, 3500),
 }

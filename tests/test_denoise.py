@@ -14,6 +14,8 @@ from skimage.restoration import denoise_tv_chambolle
 from threadpoolctl import threadpool_info
 
 import priorfield as pf
+from priorfield.priors.engine import NUMBA
+from priorfield.priors.estimator import Estimator, filtering_mixture
 
 
 @pytest.mark.parametrize(("name", "sigma", "prior"), [("head", 40, "ct"), ("photo", 25, "photo")])
@@ -166,3 +168,18 @@ def test_importing_loads_no_large_library():
 def test_bad_input_is_refused_by_name(y, options, cause):
     with pytest.raises(ValueError, match=cause):
         pf.denoise(y, **options)
+
+
+@pytest.mark.parametrize("axes", [(-1,), (-2,), (-2, -1)])
+def test_a_mirrored_estimator_is_the_estimator_of_the_mirrored_image(head, axes):
+    prior, y = pf.load_prior("ct"), noisy(head[20:69, 20:77], 30).astype(np.float32)
+    diagonal = np.kron(np.eye(8, k=1), np.eye(8, k=1))
+    noise = np.eye(64) + 0.3 * (diagonal + diagonal.T)
+    flipped_noise = np.flip(noise.reshape((8,) * 4), [*axes, *np.subtract(axes, 2)]).reshape(64, 64)
+
+    def estimate(image, covariance, mirror=()):
+        mixture, passes = filtering_mixture(prior), prior.schedule.passes
+        return Estimator.prepared(prior, mixture, covariance, 30, passes, mirror)(NUMBA, image)
+
+    expected = np.flip(estimate(np.flip(y, axes), flipped_noise), axes)
+    assert rmse(estimate(y, noise, axes), expected) < 0.01 < rmse(estimate(y, noise), expected)

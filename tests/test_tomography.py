@@ -8,6 +8,8 @@ from test_projectors import chords, disc, turn
 
 import priorfield as pf
 from priorfield.cli import main
+from priorfield.tomography import multipliers
+from priorfield.tomography.checks import is_truncated
 
 BEAM = pf.ParallelBeam(turn(60, 180), 128, 1.2)
 
@@ -173,3 +175,33 @@ def test_real_centres(data):
     assert not scan.weights[..., [314, 346]].any()
     with pytest.raises(ValueError, match="angles seem wrong"):
         pf.prepare_scan(neutron, np.linspace(0, np.pi, 459))
+
+
+def test_multipliers_reach_the_minimum_of_the_definition(rng, monkeypatch):
+    for name, value in {"_MISMATCH": 0, "_SETTLED": 1e-14, "_MOST_STEPS": 300}.items():
+        monkeypatch.setattr(multipliers, name, value)
+    beam = pf.ParallelBeam(turn(7, 180), 12)
+    matrix = np.array([beam.forward(pixel.reshape(12, 12)).ravel() for pixel in np.eye(144)]).T
+    y, target = rng.normal(size=(7, 12)), rng.normal(size=(12, 12))
+    weights = rng.lognormal(size=y.shape) * (rng.random(y.shape) < 0.9)
+    fit, weighted = beam.proximal(y, weights), matrix.T * weights.ravel()
+    for pull in (3, 0.5):
+        expected = np.linalg.solve(
+            weighted @ matrix + pull * np.eye(144), weighted @ y.ravel() + pull * target.ravel()
+        )
+        assert_allclose(fit(target, pull, target).ravel(), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("views", "degrees", "centre"), [(500, 180, 63.5), (200, 360, 15.5)])
+def test_redundant_rays_that_pixels_cannot_fit_do_not_diverge(head_file, views, degrees, centre):
+    fine = 0.02 * (1 + pf.read(head_file).data[::2, ::2].clip(-1000) / 1000)
+    angles = turn(views, degrees)
+    exact = pf.ParallelBeam(angles, 256, 0.6, centre=2 * centre + 0.5).forward(fine)
+    beam = pf.ParallelBeam(angles, 128, 1.2, centre=centre)
+    image = pf.reconstruct(exact.reshape(views, 128, 2).mean(axis=2), beam, noise=0)
+    assert rmse(image, fine.reshape(128, 2, 128, 2).mean(axis=(1, 3))) < 0.07 * fine.std()
+
+
+@pytest.mark.parametrize(("radius", "truncated"), [(38, False), (40, False), (44, True)])
+def test_an_object_that_only_touches_the_rim_is_not_truncated(radius, truncated):
+    assert is_truncated(chords(pf.ParallelBeam(turn(20, 180), 80), radius)[None]) == truncated

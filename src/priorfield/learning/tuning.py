@@ -5,7 +5,7 @@ import hashlib
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,8 @@ class Run:
         self._pace = 1.0 if prior.schedule.tuning is None else 0.25
         if prior.schedule.tuning is None:
             start.schedule = first_schedule(prior, passes, np.random.default_rng(seed))
+        mirrored = batches.augment and batches.examples[0].noisy is None
+        start.schedule = replace(start.schedule, symmetric=mirrored)
         self._batches, self._seed, self._on_host = batches, seed, engine.device.type == "cpu"
         self._crop = crop_shape(start, 30)
         self._device = engine.device

@@ -2,12 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import numpy as np
 
-from priorfield.arrays import Array
+from priorfield.arrays import Array, Shape
 from priorfield.patches import Grid
 from priorfield.priors.adaptation import adapted
 from priorfield.priors.classifier import principal_basis
@@ -74,6 +74,8 @@ class Estimator:
     passes: Sequence[Pass]
     filters: Sequence[PassFilter]
     stride: int
+    mirror: Shape = ()
+    """The axes along which it is mirrored, counted from the last."""
 
     @classmethod
     def of(
@@ -92,15 +94,23 @@ class Estimator:
         noise: Array,
         sigma: float,
         passes: Sequence[Pass],
+        mirror: Shape = (),
     ) -> "Estimator":
         """`mixture` is the prior's filtering one, perhaps adapted. The noise's covariance over a
         patch is `sigma^2 noise`."""
         tuning = prior.schedule.tuning or neutral_tuning(mixture, len(passes))
         tuning = tuning._replace(means=mixture.means)
+        values = np.arange(mixture.size).reshape(*prior.patch, prior.channels)
+        order = np.flip(values, [axis - 1 for axis in mirror]).ravel()
+        noise = noise[np.ix_(order, order)]
         widening = Widening(
             NUMBA, prior, mixture.weights, tuning, mixture.covariances, noise, sigma
         )
-        return cls.of(NUMBA, prior, widening, passes)
+        plain = cls.of(NUMBA, prior, widening, passes)
+        if not mirror:
+            return plain
+        filters = [one.mirrored(order, mirror) for one in plain.filters]
+        return replace(plain, filters=filters, mirror=mirror)
 
     def estimates(
         self, engine: Engine, y: Array, levels: Array | None = None, shift: int = 0
@@ -111,6 +121,8 @@ class Estimator:
         for turn, (settings, one) in enumerate(zip(self.passes, self.filters, strict=True)):
             axes = range(len(prior.patch))
             lags = [self._lag(turn, axis) + self._lag(shift, axis + 1) for axis in axes]
+            for axis in self.mirror:
+                lags[axis] = -1 - lags[axis]
             grid = Grid(tuple(y.shape), *layout, self.stride, lags, settings.spacing)
             ready, cutoff = engine.tables(one, "float32"), prior.schedule.cutoff
             estimate, context = run_pass(engine, ready, grid, y, estimate, levels, context, cutoff)

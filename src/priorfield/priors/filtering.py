@@ -31,6 +31,21 @@ class PassFilter(NamedTuple):
     noisy_share: float
     sigma: float
 
+    def mirrored(self, order: Array, axes: Shape) -> "PassFilter":
+        """`order` is that of a patch's values once its `axes` (-2, -1 or both) are reversed."""
+        classifier = self.classifier._replace(
+            centre=self.classifier.centre[order], basis=self.classifier.basis[:, order]
+        )
+        features = self.taps.shape[-1]
+        taps = self.taps.reshape(len(self.taps), 3, 3, features, features)
+        return self._replace(
+            classifier=classifier,
+            means=self.means[:, order],
+            filters=self.filters[:, order][..., order],
+            window=self.window[order],
+            taps=np.flip(taps, [axis - 2 for axis in axes]).reshape(self.taps.shape),
+        )
+
 
 class Widening:
     """Makes each pass's filter, in which every class's covariance is `S_k + width^2 N`.

@@ -84,6 +84,8 @@ class Schedule:
     """Where `effort="fast"` stops."""
     cutoff: float = 0.01
     """Each class weight loses this share of the patch's largest, which leaves few to filter."""
+    symmetric: bool = False
+    """Whether it was tuned on mirrored images too, so that `effort="best"` may mirror it."""
     tuning: Tuning | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:

@@ -15,7 +15,7 @@ from priorfield.progress import track
 from priorfield.solvers.problem import Callback, Problem
 from priorfield.solvers.result import Estimate
 
-_BEST_GRIDS = 4
+_MIRRORS = (), (-1,), (-2,), (-2, -1)
 # The shares of the turns after which ADMM uses the fast tuned passes, and then all of them.
 _TUNED_FROM = {"fast": (0.9, 1.0), "balanced": (0.65, 0.9), "best": (0.3, 0.5)}
 
@@ -23,7 +23,7 @@ _TUNED_FROM = {"fast": (0.9, 1.0), "balanced": (0.65, 0.9), "best": (0.3, 0.5)}
 def anneal_noise(
     problem: Problem, prior: GMMRF, strength: Array | float, effort: Effort, callback: Callback
 ) -> Estimate:
-    """Denoising, by the prior's own schedule. The best effort averages over several grids."""
+    """Denoising, by the prior's own schedule. The best effort averages four variants of it."""
     engine, real = current_engine(), np.broadcast_to(problem.real, problem.y.shape)
     noise, sigma, levels = problem.patch_noise(prior.patch, prior.channels)
     mixture = problem.decisions.once(
@@ -36,14 +36,17 @@ def anneal_noise(
     else:
         sigma *= math.sqrt(strength)
     passes = prior.schedule.passes[: prior.schedule.fast_passes if effort == "fast" else None]
-    estimator = Estimator.prepared(prior, mixture, noise, sigma, passes)
     y = engine.array(problem.y, "float32")
     uneven = None if levels is None else engine.array(levels, "float32")
-    shifts = range(_BEST_GRIDS if effort == "best" else 1)
-    total: Any = sum(
-        estimator(engine, y, uneven, shift) for shift in track(shifts, "Denoising", len(shifts))
-    )
-    x = engine.to_numpy(total / len(shifts))
+
+    def variant(n: int) -> Any:
+        mirror, shift = (_MIRRORS[n], 0) if prior.schedule.symmetric else ((), n)
+        estimator = Estimator.prepared(prior, mixture, noise, sigma, passes, mirror)
+        return estimator(engine, y, uneven, shift)
+
+    count = len(_MIRRORS) if effort == "best" else 1
+    total: Any = sum(map(variant, track(range(count), "Denoising", count)))
+    x = engine.to_numpy(total / count)
     if isinstance(strength, np.ndarray):
         # Noise left in by a weak filter would pass for texture, and spread to the next tissue.
         x += np.maximum(1 - strength, 0) * (problem.y - x)
