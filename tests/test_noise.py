@@ -241,3 +241,9 @@ def test_ct_noise_is_found_in_any_unit(head_file, rng, window, gain, offset):
     counts = rng.poisson(5e3 * np.exp(-integrals)).clip(1)
     clean, y = (gain * pf.fbp(p, beam, window) + offset for p in (integrals, np.log(5e3 / counts)))
     assert rmse(pf.denoise(y), clean) < 0.55 * rmse(y, clean)
+
+
+def test_a_picture_that_is_all_grass_is_not_taken_for_correlated_noise():
+    grass = camera()[380:, 300:]
+    assert pf.Noise.estimate(grass).spectrum is None
+    assert rmse(pf.denoise(grass), grass) < 0.4 * np.diff(grass.astype(float)).std()

@@ -113,8 +113,9 @@ def fit_spectrum(powers: Array, is_ct: bool, is_counted: bool) -> Array | None:
     if _spread(shape, RADII >= 3) < 2.2 or _spread(shape, _FINE) < 1.4:
         return WHITE
     # Noise puts many blocks at one level, and has less power at the lowest frequencies than scenes.
-    crowded = np.quantile(levels, 0.25) < 2.1 * np.quantile(levels, 0.01)
-    return shape if crowded and shape[_COARSE].mean() < 3.3 * shape[_MIDDLE].mean() else None
+    quartile, median = np.quantile(levels, [0.25, 0.5]) / np.quantile(levels, 0.01)
+    coarse = shape[_COARSE].mean() / shape[_MIDDLE].mean()
+    return shape if (quartile < 1.45 and coarse < 3.3) or (median < 3 and coarse < 1.1) else None
 
 
 def is_back_projected(powers: Array, has_air: bool) -> bool:
@@ -126,7 +127,10 @@ def is_back_projected(powers: Array, has_air: bool) -> bool:
     if shape is None:
         return False
     coarse, corners = (shape[band].mean() / shape[_MIDDLE].mean() for band in (_COARSE, RADII > 9))
-    return bool(corners < 0.5 and coarse < 6 if has_air else corners < 0.32 and coarse < 1.35)
+    if has_air:
+        return bool(corners < 0.5 and coarse < 6)
+    quiet, loud = np.quantile(_whitened(powers, shape)[0], [0.01, 0.9])
+    return bool(corners < 0.32 and coarse < 1.35 and loud < 10 * quiet)
 
 
 def _separable(shape: Array) -> Array:
