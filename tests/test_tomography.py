@@ -144,9 +144,11 @@ def test_the_command_takes_raw_scans(body, tmp_path, monkeypatch, capsys, layout
             file.create_group("exchange").update(arrays)
         else:
             detector = file.create_group("entry0000/instrument/detector")
-            detector.update(data=np.vstack([dark, flat, counts, 0 * dark]), x_pixel_size=1.2e-3)
+            detector.update(data=np.vstack([dark, flat, counts, 0 * dark]), x_pixel_size=0.012)
             detector["image_key"] = np.repeat([2, 1, 0, 3], [2, 3, 90, 2])
             detector["x_pixel_size"].attrs["units"] = "m"
+            file["entry0000/sample/x_pixel_size"] = 1200
+            file["entry0000/sample/x_pixel_size"].attrs["units"] = "\N{GREEK SMALL LETTER MU}m"
             file["entry0000/sample/rotation_angle"] = np.pad(beam.angles, (5, 2))
             file["entry0000/sample/rotation_angle"].attrs["units"] = "rad"
     if layout == "tiff":

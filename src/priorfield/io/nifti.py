@@ -8,10 +8,10 @@ import nibabel
 import numpy as np
 
 from priorfield.image import Image
+from priorfield.io.lengths import millimetres
 from priorfield.io.picture import stored_as
 from priorfield.io.source import Source, check_size
 
-_MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
 _UNIT = b"unit="
 
 
@@ -25,7 +25,8 @@ class Nifti(Source):
 def read(path: Path, series: str | None) -> Image:
     file: Any = nibabel.load(path, mmap=False)
     check_size(file.shape)
-    header, factor = file.header, _MILLIMETRES.get(file.header.get_xyzt_units()[0], 1.0)
+    header = file.header
+    factor = np.nan_to_num(millimetres(header.get_xyzt_units()[0]), nan=1.0)
     spacing = [
         factor * size if axis < 3 and size > 0 else np.nan
         for axis, size in enumerate(header.get_zooms())

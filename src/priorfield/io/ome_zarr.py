@@ -7,17 +7,9 @@ from typing import Any
 import numpy as np
 
 from priorfield.image import Image
+from priorfield.io.lengths import millimetres
 from priorfield.volume import Volume
 
-_MILLIMETRES = {
-    "meter": 1e3,
-    "centimeter": 10.0,
-    "millimeter": 1.0,
-    "micrometer": 1e-3,
-    "nanometer": 1e-6,
-    "angstrom": 1e-7,
-    "picometer": 1e-9,
-}
 _TYPES = {"T": "time", "C": "channel"}
 
 
@@ -35,7 +27,7 @@ def layout(image: dict[str, Any]) -> tuple[tuple[float, ...] | None, int | None]
             scales *= step["scale"] if step["type"] == "scale" else 1
     types = [axis.get("type") for axis in axes]
     spacing = tuple(
-        float(scale) * _MILLIMETRES.get(axis.get("unit"), math.nan)
+        float(scale) * millimetres(axis.get("unit"))
         for axis, scale in zip(axes, scales, strict=True)
         if axis.get("type") != "channel"
     )

@@ -9,10 +9,10 @@ import numpy as np
 
 from priorfield.arrays import Array, Shape
 from priorfield.io.hdf5 import Dataset
+from priorfield.io.lengths import millimetres
 from priorfield.io.source import check_size
 
 _PROJECTION, _FLAT, _DARK = 0, 1, 2  # NXtomo's image_key; 3 marks a frame as invalid
-_MILLIMETRES = {"m": 1e3, "cm": 10.0, "mm": 1.0, "um": 1e-3, "\N{MICRO SIGN}m": 1e-3, "nm": 1e-6}
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,9 @@ def _nxtomo(entry: Any) -> RawScan:
     keys = detector.get("image_key_control", detector["image_key"])[...]
     frames = Dataset.of(detector["data"])
     flat, dark = (Frames(frames, keys == key) if key in keys else None for key in (_FLAT, _DARK))
-    pitch, spacing = detector.get("x_pixel_size"), None
-    if pitch is not None and _units(pitch) in _MILLIMETRES:
-        spacing = float(np.ravel(pitch)[0]) * _MILLIMETRES[_units(pitch)]
+    # Behind magnifying optics, ESRF gives the pitch at the sample too.
+    pitch, spacing = entry.get("sample/x_pixel_size", detector.get("x_pixel_size")), None
+    if pitch is not None and millimetres(_units(pitch)) > 0:
+        spacing = float(np.ravel(pitch)[0]) * millimetres(_units(pitch))
     angles = _radians(entry["sample/rotation_angle"])[keys == _PROJECTION]
     return RawScan(Frames(frames, keys == _PROJECTION), angles, flat, dark, spacing)

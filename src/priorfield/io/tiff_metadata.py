@@ -8,10 +8,8 @@ import tifffile
 from tifffile import PHOTOMETRIC, RESUNIT
 
 from priorfield.image import Image
+from priorfield.io.lengths import millimetres
 
-_MILLIMETRES = {"m": 1e3, "cm": 10.0, "mm": 1.0, "nm": 1e-6, "Å": 1e-7, "pm": 1e-9} | dict.fromkeys(
-    ("\N{MICRO SIGN}m", "\N{GREEK SMALL LETTER MU}m", "um", "micron", "microns"), 1e-3
-)
 _ORIENTATION = 274
 # tifffile counts these itself.
 _IMAGEJ_COUNTS = ("ImageJ", "images", "channels", "slices", "frames", "hyperstack")
@@ -42,8 +40,8 @@ def pixel_sizes(tiff: tifffile.TiffFile, index: int) -> dict[str, float]:
         for name in "XYZ":
             unit = str(imagej.get(f"{name.lower()}unit", imagej["unit"]))
             units[name] = codecs.decode(unit, "unicode_escape") if "\\u" in unit else unit
-    known = (name for name, size in sizes.items() if size > 0 and units[name] in _MILLIMETRES)
-    return {name: sizes[name] * _MILLIMETRES[units[name]] for name in known}
+    scaled = {name: size * millimetres(units.get(name)) for name, size in sizes.items()}
+    return {name: size for name, size in scaled.items() if size > 0}
 
 
 def source_options(tiff: tifffile.TiffFile, index: int) -> dict[str, Any]:
