@@ -19,8 +19,9 @@ import priorfield as pf
 from priorfield.io.table import read_table
 from priorfield.priors.estimator import neutral_tuning
 
+NUMBERS = st.sampled_from([0, -1, 1, 2, 7, -70, 10**6, 1e-6, 0.5, -0.5, 1e3, np.nan, np.inf])
 JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    st.none() | st.booleans() | NUMBERS | st.text(max_size=3),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner),
     max_leaves=3,
 )

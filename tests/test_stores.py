@@ -168,3 +168,22 @@ def test_bad_commands_are_refused(stack, arguments, cause):
     Path("notes.zarr").mkdir()
     Path("notes.zarr/mine.txt").touch()
     assert cause in run(f"denoise {arguments}")
+
+
+@pytest.mark.parametrize("name", ["project.h5", "project.zarr"])
+def test_overwrite_spares_a_file_that_holds_other_data(stack, name):
+    opener = h5py.File if name.endswith("h5") else zarr.open_group
+    root = opener(name, mode="w")
+    root["raw"], root["notes"] = stack, np.arange(3)
+    del root
+    assert "more than one dataset" in run(f"denoise in.h5 {name} --overwrite")
+    assert_array_equal(pf.read(name).data, stack.astype(np.float32))
+
+
+def test_nothing_is_written_inside_the_input(stack):
+    assert "inside the input" in run("denoise in.zarr in.zarr/clean.zarr")
+
+
+@pytest.mark.parametrize("options", ["", "--memory 1GB"])
+def test_negative_hu_are_not_erased(stack, options):
+    assert "below 0 HU" in run(f"denoise in.h5 out.h5 --non-negative {options}")

@@ -1,3 +1,5 @@
+import re
+
 import h5py
 import numpy as np
 import pytest
@@ -207,3 +209,20 @@ def test_redundant_rays_that_pixels_cannot_fit_do_not_diverge(head_file, views, 
 @pytest.mark.parametrize(("radius", "truncated"), [(38, False), (40, False), (44, True)])
 def test_an_object_that_only_touches_the_rim_is_not_truncated(radius, truncated):
     assert is_truncated(chords(pf.ParallelBeam(turn(20, 180), 80), radius)[None]) == truncated
+
+
+def test_the_printed_noise_can_be_given_back(body, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with h5py.File("in.h5", "w") as file:  # in radians, without saying so
+        file.create_group("exchange").update(data=scan(body)[1][:, None], theta=BEAM.angles)
+
+    def run(*options):
+        with pytest.raises(SystemExit):
+            main(["reconstruct", "in.h5", *options, "--spacing=1.2", "--flat=3e4", "--water=0.02"])
+        return pf.read(options[0]).data
+
+    first = run("first.npy")
+    level = re.search(r"\(estimated\) (\S+)", capsys.readouterr().out)[1]
+    assert float(level) == pytest.approx(3e4**-0.5, rel=0.25)
+    assert rmse(first, body) < 0.15 * body.std()
+    assert rmse(run("second.npy", f"--noise={level}"), first) < 0.002 * body.std()

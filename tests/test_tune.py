@@ -169,3 +169,15 @@ def test_the_command_tunes_on_folders_of_twins(bricks, tmp_path, monkeypatch, ca
 def test_bad_input_is_refused_by_name(prior, images, options, cause):
     with pytest.raises(ValueError, match=cause):
         pf.tune(prior, images, **options)
+
+
+def test_pairs_that_cannot_be_meant_are_refused(head):
+    low = noisy(head, 30)
+    mistakes = {
+        "same scene": [(low, head[::-1])],
+        "no noise": [(head, low)],
+        "one pair": (low, head),
+    }
+    for cause, images in mistakes.items():
+        with pytest.raises(ValueError, match=cause):
+            pf.tune("ct", images, steps=1)

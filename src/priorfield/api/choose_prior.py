@@ -35,7 +35,7 @@ def given_prior(prior: Prior | PathLike, unit: str | None, has_channels: bool) -
     if unit and prior.unit and unit.casefold() != prior.unit.casefold():
         raise ValueError(
             f"the prior's unit is {prior.unit}, but the image's is {unit}; choose another prior, "
-            "or convert this one with prior.rescaled(scale, offset, unit)"
+            "or convert this one with prior.rescaled(scale, offset, unit) (for a scan, --water)"
         )
     return prior
 

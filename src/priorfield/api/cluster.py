@@ -60,6 +60,8 @@ def cluster_mapper(address: str | None) -> Iterator[Mapper]:
             yield waiting.popleft().result()
 
     with client:
+        if not client.nthreads():
+            warnings.warn(f"waiting {6 * _PATIENCE} seconds for a worker", stacklevel=1)
         try:
             client.wait_for_workers(1, timeout=6 * _PATIENCE)
         except TimeoutError:

@@ -98,8 +98,12 @@ class Job:
     def _solve(
         self, measured: Measurements, noise: AnyNoise, callback: Callable[[Array], object] | None
     ) -> Result[Any]:
-        given = self.prior is not None and given_prior(
-            self.prior, measured.unit, measured.channels > 0
+        given = measured.decisions.once(
+            "given prior",
+            lambda: (
+                self.prior is not None
+                and given_prior(self.prior, measured.unit, measured.channels > 0)
+            ),
         )
         strengths = pixel_strengths(self.strength, measured)
         noise = settled_noise(noise, measured)

@@ -25,11 +25,14 @@ from priorfield.priors.gm_mrf import GMMRF
 Pair = tuple[Source, Source]
 
 MOST_VALUES = 2**30
+_LARGEST_DIFFERENCE = 7  # in standard deviations, at the 99th percentile, where noise gives 2.6
 
 
 def read_examples(
     prior: GMMRF, images: Source | Iterable[Source | Pair], channel_axis: int | None
 ) -> list[Example]:
+    if isinstance(images, tuple) and len(images) == 2 and not isinstance(images[0], tuple | list):
+        raise ValueError("give one pair as [(low_dose, full_dose)], or two clean images as a list")
     examples: list[Example] = []
     values = 0
     for name, noisy, clean in _named(images, channel_axis, volumes=len(prior.patch) > 2):
@@ -100,8 +103,18 @@ def _with_noise(prior: GMMRF, example: Example, noisy: Image, clean: Image) -> E
     measured = Measurements(replace(noisy, channel_axis=clean.channel_axis), None, None)
     problem, transform = pose(measured, settled_noise(Noise(), measured), None)
     covariance, sigma, levels = problem.patch_noise(prior.patch, prior.channels)
-    if not 0 < sigma < math.inf:
-        raise ValueError("the first has no noise; a pair is (low-dose, full-dose)")
     target, valid = transform.forward(example.clean), example.valid & measured.known
+    inner = valid[..., 2:] & valid[..., 1:-1] & valid[..., :-2]
+    first, second = (np.abs(np.diff(one, 2)).sum(where=inner) for one in (problem.y, target))
+    if not 0 < sigma < math.inf or first <= second:
+        raise ValueError(
+            "the first has no noise beyond the second's; a pair is (low-dose, full-dose)"
+        )
     levels = None if levels is None else np.asarray(levels, np.float32)
+    differences = np.abs(problem.y - target) / (sigma * (1 if levels is None else levels))
+    if np.quantile(differences[valid], 0.99) > _LARGEST_DIFFERENCE:
+        raise ValueError(
+            "they differ by far more than noise; a pair must show the same scene, aligned and on "
+            "one scale, and folders are paired in the order of their files' names"
+        )
     return Example(target, valid, problem.y, levels, sigma, covariance)

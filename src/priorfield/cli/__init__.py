@@ -1,6 +1,7 @@
 """The command line. Each command is a module."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 
 from cyclopts import App
@@ -29,9 +30,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     command_line.set(["priorfield", *arguments])
     try:
-        app(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(
+                f"priorfield: {message}", file=sys.stderr
+            )
+            app(arguments)
     except FAULTS as error:
         sys.exit(f"priorfield: {str(error) or 'out of memory'}")
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemError) as error:
+        if not _is_interrupt(error):
+            raise
         print("priorfield: interrupted", file=sys.stderr)
         sys.exit(130)
+
+
+def _is_interrupt(error: BaseException | None) -> bool:
+    """Numba wraps one that arrives as a kernel returns."""
+    return isinstance(error, KeyboardInterrupt) or bool(error and _is_interrupt(error.__cause__))

@@ -10,7 +10,7 @@ import numpy as np
 from cyclopts import Parameter
 
 import priorfield as pf
-from priorfield.arrays import Array
+from priorfield.arrays import Array, positive
 from priorfield.cli.console import progress_bars
 from priorfield.cli.options import Flag, Series
 from priorfield.cli.restore import Solving
@@ -34,6 +34,17 @@ class Reconstructing(Solving):
     """The standard deviation of a line integral through the open beam, or auto."""
     method: Literal["auto", "map", "fbp"] = "auto"  # type: ignore[assignment]
     """auto gives the least error; map minimises the MAP cost; fbp uses no prior."""
+    water: float | None = None
+    """Water's attenuation in the output's unit, such as 0.02 per mm, for a prior in HU like ct."""
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        if self.water is None:
+            return super().keywords
+        prior, water = pf.load_prior(self.prior or "ct"), positive(self.water, "--water")
+        if (prior.unit or "").casefold() != "hu":
+            raise ValueError(f"--water is for a prior in HU, which {self.prior} is not")
+        return super().keywords | {"prior": prior.rescaled(water / 1000, water)}
 
 
 DEFAULTS = Reconstructing()
@@ -93,6 +104,8 @@ def reconstruct(
             raise ValueError(
                 f"{source} has no angles; give them, as in 0:180deg or 0:360deg, with --angles"
             )
+        if views > 8 and np.ptp(raw.angles) < np.deg2rad(6.4):
+            raise ValueError("the angles span under 7 degrees, so they look like radians")
         if fan is not None and raw.spacing is None:
             raise ValueError("--fan needs --spacing")
         rows = range(height)[_rows(slices)]
@@ -113,25 +126,32 @@ def reconstruct(
     like = Volume(np.broadcast_to(np.float32(0), shape), *about)
     inputs = [Path(name).resolve() for name in (source, flat, dark) if name and Path(name).exists()]
     sinogram = Volume(ScanField(scan, "sinogram"))
+    per_weight = _open_beam(scan.prepared(slice(len(rows) // 2, len(rows) // 2 + 1))) ** 0.5
+    sigma = None if options.noise == "auto" else options.noise * per_weight
     stored = format_of(source) in ("hdf5", "zarr") and options.method != "fbp" and len(rows) > 1
     if streaming.applies(sinogram if stored else None, output, options):
-        middle = scan.prepared(slice(len(rows) // 2, len(rows) // 2 + 1))
-        noise = replace(_noise(middle, options), weights=ScanField(scan, "weights"))  # type: ignore[arg-type]
+        noise = pf.Noise(sigma, ScanField(scan, "weights"))  # type: ignore[arg-type]
         result = streaming.run(
             options, {"operator": beam}, sinogram, noise, like, Path(output), inputs
         )
     else:
         check_destination(output, like, options.overwrite, inputs)
         with progress_bars():
-            result = _in_memory(scan.prepared(), beam, like, output, options)
+            result = _in_memory(scan.prepared(), sigma, beam, like, output, options)
     if result is None:
         print(f"{output}: FBP; {time.perf_counter() - started:.1f} s")
     else:
-        options.summarise(output, result, None, started)
+        found = replace(result, noise=pf.Noise(result.noise.sigma / per_weight))
+        options.summarise(output, found, "through the open beam", started)
 
 
 def _in_memory(
-    scan: "pf.Scan", beam: "Beam", like: Volume, output: str, options: Reconstructing
+    scan: "pf.Scan",
+    sigma: float | None,
+    beam: "Beam",
+    like: Volume,
+    output: str,
+    options: Reconstructing,
 ) -> Any:
     def image(values: Array) -> "pf.Image":
         return pf.Image(values.reshape(like.shape), like.spacing, like.unit)
@@ -144,7 +164,7 @@ def _in_memory(
             raise ValueError("a report compares a result with FBP, so it needs another --method")
         pf.write(output, fbp(), options.overwrite)
         return None
-    result = pf.solve(scan.sinogram, beam, noise=_noise(scan, options), **options.keywords)
+    result = pf.solve(scan.sinogram, beam, noise=pf.Noise(sigma, scan.weights), **options.keywords)
     result = replace(result, image=image(result.image))
     pf.write(output, result.image, options.overwrite)
     if options.report is not None:
@@ -152,11 +172,10 @@ def _in_memory(
     return result
 
 
-def _noise(scan: "pf.Scan", options: Reconstructing) -> "pf.Noise":
-    if options.noise == "auto":
-        return pf.Noise(weights=scan.weights)
-    open_beam = np.median((scan.weights * np.exp(scan.sinogram))[scan.weights > 0])
-    return pf.Noise(options.noise * float(np.sqrt(open_beam)), scan.weights)
+def _open_beam(scan: "pf.Scan") -> float:
+    """The weight of a ray that meets nothing."""
+    weights = (scan.weights * np.exp(scan.sinogram))[scan.weights > 0]
+    return float(np.median(weights)) if weights.size else 1.0
 
 
 def _beam(raw: "RawScan", centre: float | None, fan: tuple[float, float] | None) -> "Beam":

@@ -51,6 +51,10 @@ class Solving:
         bounds = (0, None) if self.non_negative else None
         return {name: getattr(self, name) for name in names} | {"bounds": bounds}
 
+    def check_unit(self, unit: str | None) -> None:
+        if self.non_negative and (unit or "").casefold() == "hu":
+            raise ValueError("--non-negative would erase air, lung and fat, which are below 0 HU")
+
     def check_report(self) -> None:
         if self.report is not None:
             if self.report.suffix.lower() not in (".html", ".htm"):
@@ -123,6 +127,7 @@ class Restoring(Solving):
                 image = as_image(pf.read(source, self.series), self.channel_axis)
                 check_destination(output, image, self.overwrite)
                 self.check_report()
+                self.check_unit(image.unit)
                 given: dict[str, Any] = {"noise": self.noise, **self.keywords, **keywords(image)}
                 result = pf.solve(image, **given)
                 pf.write(output, result.image, self.overwrite)

@@ -69,6 +69,7 @@ class Streaming:
 
         most = min(_block_values(self.memory), MOST_VALUES) if self.memory else MOST_VALUES
         job, overwrite = Job.of(**options.keywords | more), options.overwrite
+        options.check_unit(like.unit)
         check_draft(output, like, overwrite, inputs)
         with cluster_mapper(self.scheduler) as mapper, progress_bars(), using_threads(job.threads):
             volume = replace(volume, mapper=mapper)

@@ -26,7 +26,7 @@ def train(
     samples: int | None = None,
     augment: Flag = False,
     tune: Flag = False,
-    minutes: float = 10.0,
+    minutes: float | None = None,
     low_dose: Path | None = None,
     credits: str = "",
     seed: int = 0,
@@ -49,16 +49,20 @@ def train(
         augment: Mirror and transpose patches, for images in which no direction is special.
         tune: Then tune it for the error that it leaves. It needs PyTorch, and clean images. The
             same command resumes an interrupted run.
-        minutes: The time to spend on tuning.
+        minutes: The time to spend on tuning; by default 10.
         low_dose: A file or a folder with a noisy twin of each image, in the same order, to tune on.
         credits: Whom to credit for the images; it is saved with the prior.
         seed: The same seed gives the same prior.
     """
     started = time.perf_counter()
     check_writable(output, overwrite)
+    budget = 600.0 if minutes is None else 60 * positive(minutes, "--minutes")
     if tune:
         require("torch", "torch", "--tune")
-        positive(minutes, "--minutes")
+    elif minutes is not None:
+        raise ValueError("--minutes needs --tune")
+    if start is not None and patch is not None:
+        raise ValueError("the prior in --start has its own patch; leave out --patch")
     if tune and (noise is not None or kind != "gm-mrf"):
         raise ValueError("--tune needs a GM-MRF and clean images; for noisy twins, use --low-dose")
     if low_dose is not None and (not tune or len(sources) != 1):
@@ -83,7 +87,9 @@ def train(
         if tune:
             images: Any = sources if low_dose is None else [(low_dose, sources[0])]
             checkpoint = output.with_name(f"{output.name}.checkpoint")
-            prior = pf.tune(prior, images, seconds=60 * minutes, checkpoint=checkpoint, **shared)
+            if checkpoint.exists():
+                print(f"{checkpoint}: resuming", flush=True)
+            prior = pf.tune(prior, images, seconds=budget, checkpoint=checkpoint, **shared)
     prior.save(output, overwrite)
     seconds, error = time.perf_counter() - started, getattr(prior, "tuned_error", None)
     gain = f", {1 - error:.1%} less error on validation" if error else ""

@@ -11,6 +11,7 @@ from priorfield.atomic import PathLike, check_writable, whole_output
 from priorfield.image import Image, as_image
 from priorfield.io import numbered
 from priorfield.io.formats import (
+    CHUNKED,
     KNOWN,
     find_images,
     format_of,
@@ -78,9 +79,18 @@ def check_destination(
 ) -> None:
     """Raise the error that `write` would raise about `path`, which must also spare the `inputs`."""
     target, folder = Path(path).resolve(), _is_folder(path, image)
-    if any(source.is_relative_to(target) for source in getattr(image.source, "paths", inputs)):
-        raise ValueError(f"{path} is or holds the input; write somewhere else")
+    for source in getattr(image.source, "paths", inputs):
+        if source.is_relative_to(target):
+            raise ValueError(f"{path} is or holds the input; write somewhere else")
+        if target.is_relative_to(source) and format_of(source):
+            raise ValueError(f"{path} is inside the input; write somewhere else")
     check_writable(path, overwrite, folder)
+    if (
+        target.exists()
+        and (kind := format_of(target)) in CHUNKED
+        and module(kind).holds_more(target)
+    ):
+        raise FileExistsError(f"will not replace {path}: it holds more than one dataset")
     if _is_store(path):
         module("zarr")  # it may be missing
         if target.exists() and any(target.iterdir()) and not format_of(target):

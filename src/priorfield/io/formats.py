@@ -1,6 +1,7 @@
 """File formats. Each is a module with `read(path, series)` and `write(path, image)`.
 
-A chunked one has `open_volume`, `create`, `store`, `read_mark` and `write_mark` instead.
+A chunked one has `open_volume`, `holds_more`, `create`, `store`, `read_mark` and `write_mark`
+instead.
 """
 
 import importlib

@@ -60,6 +60,16 @@ def _images(file: Any) -> dict[str, tuple[str, Any]]:
     return found
 
 
+def holds_more(path: Path) -> bool:
+    """Than one dataset."""
+    if not h5py.is_hdf5(path):
+        return False
+    found: list[bool] = []
+    with h5py.File(path, "r") as file:
+        file.visititems(lambda _, item: found.append(isinstance(item, h5py.Dataset)))
+    return sum(found) > 1
+
+
 def open_volume(path: Path, series: str | None) -> Volume:
     with h5py.File(path, "r") as file:
         check_finished(file.attrs)

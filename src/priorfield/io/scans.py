@@ -67,8 +67,10 @@ def _units(dataset: Any) -> str:
 
 
 def _radians(dataset: Any) -> Array:
-    """Both formats' writers use degrees unless they say otherwise."""
-    return dataset[...].ravel() * (1.0 if _units(dataset).startswith("rad") else np.pi / 180)
+    """Both formats mean degrees unless they say otherwise, but no scan spans as few as 6."""
+    angles, units = dataset[...].ravel(), _units(dataset)
+    in_radians = units.startswith("rad") if units else np.ptp(angles) < 2 * np.pi + 0.1
+    return angles * (1.0 if in_radians else np.pi / 180)
 
 
 def _data_exchange(group: Any) -> RawScan:

@@ -47,6 +47,17 @@ def _images(node: Any) -> dict[str, tuple[str, tuple[Any, Any]]]:
     return {node.path: (about, (array, node))} if usable else {}
 
 
+def holds_more(path: Path) -> bool:
+    """Than one array, or than the levels of one OME image."""
+    root = zarr.open(path, mode="r")
+    if isinstance(root, zarr.Array):
+        return False
+    arrays = {name for name, one in root.members(max_depth=None) if isinstance(one, zarr.Array)}
+    if image := ome_zarr.multiscale(root.attrs):
+        return bool(arrays - {level["path"] for level in image["datasets"]})
+    return len(arrays) > 1
+
+
 def open_volume(path: Path, series: str | None) -> Volume:
     root = zarr.open(path.resolve(), mode="r")
     check_finished(root.attrs)
@@ -86,11 +97,12 @@ def create(path: Path, like: Image | Volume, block: Shape) -> None:
         "shape": [like.shape[axis] for axis in order],
         "chunks": [chunks[axis] for axis in order],
         "dtype": "float32",
+        "fill_value": np.nan,  # other programs do not know our mark, and 0 would pass for data
     }
     if image := ome_zarr.multiscale(attributes):
         group = zarr.create_group(path, zarr_format=version, attributes=attributes)
         if version == 2:
-            layout["chunk_key_encoding"] = {"name": "v2", "separator": "/"}  # type: ignore[assignment]
+            layout["chunk_key_encoding"] = {"name": "v2", "separator": "/"}
         else:
             layout["dimension_names"] = [axis["name"] for axis in image["axes"]]
         group.create_array("0", **layout, attributes={UNFINISHED: "{}"})

@@ -65,7 +65,8 @@ def measure_blocks(
     ):
         raise ValueError(
             f"an image of {format_shape(values.shape)} is too small to estimate its noise; "
-            "give the level as noise= (--noise)"
+            "give the level as noise= (--noise), or check that its last two axes are the rows "
+            "and the columns"
         )
     chosen = spread(valid, block, _BLOCKS)
     blocks = patches_at(values, block, chosen)

@@ -101,7 +101,7 @@ class Estimator:
         tuning = prior.schedule.tuning or neutral_tuning(mixture, len(passes))
         tuning = tuning._replace(means=mixture.means)
         values = np.arange(mixture.size).reshape(*prior.patch, prior.channels)
-        order = np.flip(values, [axis - 1 for axis in mirror]).ravel()
+        order = np.flip(values, tuple(axis - 1 for axis in mirror)).ravel()
         noise = noise[np.ix_(order, order)]
         widening = Widening(
             NUMBA, prior, mixture.weights, tuning, mixture.covariances, noise, sigma

@@ -43,7 +43,7 @@ class PassFilter(NamedTuple):
             means=self.means[:, order],
             filters=self.filters[:, order][..., order],
             window=self.window[order],
-            taps=np.flip(taps, [axis - 2 for axis in axes]).reshape(self.taps.shape),
+            taps=np.flip(taps, tuple(axis - 2 for axis in axes)).reshape(self.taps.shape),
         )
 
 

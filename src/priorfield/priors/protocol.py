@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array, Shape
+from priorfield.arrays import Array, Shape, positive
 from priorfield.atomic import PathLike
 from priorfield.priors.record import Record
 
@@ -112,6 +112,6 @@ class Prior(ABC):
         unit, spacing, span = (record.about[key] for key in ("unit", "spacing", "span"))
         prior.unit = None if unit is None else str(unit)
         prior.spacing = None if spacing is None else tuple(map(float, spacing))
-        prior.span = None if span is None else float(span)
+        prior.span = None if span is None else positive(span, "span")
         prior.credits = str(record.about["credits"])
         return prior

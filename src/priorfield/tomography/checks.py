@@ -12,7 +12,7 @@ def check_angles(angles: Array) -> Array:
     if np.ptp(angles) > 4 * np.pi + 0.1:
         raise ValueError(
             f"the angles span {np.ptp(angles):.4g}, so they look like degrees; pass "
-            "np.deg2rad(angles), or if they are radians, angles % (2 * np.pi)"
+            "np.deg2rad(angles) (--angles 0:360deg), or if they are radians, angles % (2 * np.pi)"
         )
     return angles
 

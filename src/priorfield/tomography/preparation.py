@@ -53,6 +53,10 @@ def prepare_scan(
         )
     raw = raw.reshape(len(raw), -1, raw.shape[-1])
     if line_integrals:
+        if np.nanmedian(raw[:: len(raw) // 8 + 1]) > 50:
+            raise ValueError(
+                "these look like counts; leave out line_integrals=True (--line-integrals)"
+            )
         with np.errstate(over="ignore"):
             raw, flat, dark = np.exp(-raw), 1.0, 0.0
     elif flat is None and not looks_raw(np.nan_to_num(raw).swapaxes(0, 1)):
