@@ -16,7 +16,8 @@ def model(fineness):
     """Lengths are in pixels of the coarser grid, and the magnification is 2."""
     angles = np.linspace(0, 2 * np.pi, VIEWS, endpoint=False)
     shape = VIEWS, fineness * (SLICES + 4), fineness * (SIDE + 16)
-    cone = mbirtorch.ConeBeamModel(shape, angles, 8 * SIDE, 4 * SIDE, compile_mode="off")
+    quick = {"compile_mode": "off", "view_batch_size": 4}  # as fast as compiled, on a CPU
+    cone = mbirtorch.ConeBeamModel(shape, angles, 8 * SIDE, 4 * SIDE, **quick)
     pitch = 2 / fineness
     cone.set_params(delta_det_channel=pitch, delta_det_row=pitch, verbose=0)
     cone.auto_set_recon_geometry()
@@ -43,7 +44,7 @@ def cone(setup: Setup) -> None:
         row(name, f"{error:.1f}", "" if is_peer else f"{error / min(errors):.3f}", f"{seconds:.0f}")
 
     quiet = {"logfile_path": None, "print_logs": False, "rng": np.random.default_rng(0)}
-    for sharpness in setup.levels or (-1, 0, 1, 2):
+    for sharpness in setup.levels or (-1, -0.5, 0, 0.5, 1):
         coarse.set_params(sharpness=sharpness)
         (volume, _), seconds = timed(coarse.recon, sinogram, np.exp(-sinogram), **quiet)
         score(f"qGGMRF, sharpness {sharpness:g}", np.moveaxis(volume, -1, 0), seconds, True)

@@ -8,17 +8,21 @@ from bm3d import bm3d
 import priorfield as pf
 from benchmarks.harness import Setup, add_noise, rmse, run_all, save_figure, table
 from benchmarks.strengths import best_strength
-from recipes.shipped_priors import grey_and_half
+from recipes.shipped_priors import LUMA, shrunk
 
 NOISE = 20
 POWERS = (1.0, 1.1, 1.2, 1.5, 2.0)
 THRESHOLDS = (0, 0.5, 1.5, 5, 15)
 
 
+def halved(path):
+    return shrunk(pf.read(path).data @ LUMA, 0.5)[..., 0]
+
+
 @cache
 def report_prior(data):
     """The report's settings, learned from 24 photos of about the size of its own 25."""
-    photos = [grey_and_half(path)[1] for path in sorted(data.glob("photos/free/kodim*"))]
+    photos = [halved(path) for path in sorted(data.glob("photos/free/kodim*"))]
     settings = {"patch": 3, "components": 32, "power": 0.5}
     return pf.train(photos, "implicit", samples=1_000_000, augment=True, **settings)
 
@@ -54,7 +58,7 @@ def implicit(setup: Setup) -> None:
 
 def figures(setup: Setup) -> None:
     """Figures 4 to 7, on a photo that the prior has not seen."""
-    photo = grey_and_half(setup.data / "photos/free/gb82_city.png")[1]
+    photo = halved(setup.data / "photos/free/gb82_city.png")
     y = add_noise(photo, NOISE, 0)
     prior = report_prior(setup.data)
     error, strength, [restored] = at_its_best(prior, [y], [photo])

@@ -65,7 +65,7 @@ def compare(cases, truths, priors) -> None:
 
 
 def single_slices(setup: Setup, protocol) -> None:
-    slices = setup.ct("ct/test")[::6]
+    slices = setup.ct("ct/test")
     compare([scan(hu, *protocol, seed) for seed, hu in enumerate(slices)], slices, ("ct", None))
 
 

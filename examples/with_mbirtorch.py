@@ -14,6 +14,7 @@ model = mbirtorch.ConeBeamModel(
     source_iso_dist=400,
     helical_z_shifts=np.linspace(-1, 1, 64),
     compile_mode="off",
+    view_batch_size=4,
 )
 cone = MbirtorchOperator(model)
 truth = np.broadcast_to(attenuation(head(64)), cone.shape)

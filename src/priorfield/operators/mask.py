@@ -26,7 +26,10 @@ class Mask(Identity):
 
     @property
     def pace(self) -> Pace:
-        return Pace(tuned_width=1.0)
+        """Where most is missing, many cheap turns gain more than a few careful ones."""
+        if self.known.mean() > 0.5:
+            return Pace(tuned_width=1.0)
+        return Pace(20, memory=0.8, first=3.3, sparser=2, tuned_width=1.0, delay=0.2)
 
     def forward(self, x: Array) -> Array:
         if np.shape(x)[-self.known.ndim :] != self.known.shape:

@@ -18,7 +18,7 @@ class Pace(NamedTuple):
     """How much work a GM-MRF's default estimator gives the operator."""
 
     turns: int = 18
-    """Each fits the measurements, and then filters at a smaller width than the last."""
+    """Each fits the measurements, and then filters."""
     floor: float = 0.42
     """The last width if there is no noise, as a share of the image's contrast."""
     pull: float = 0.41
@@ -32,8 +32,10 @@ class Pace(NamedTuple):
     """The least value that a pixel is likely to have. The last few passes let go of it."""
     sparser: int = 1
     """Added to the prior's stride."""
-    tuned_width: float = 1.55
+    tuned_width: float = 1.9
     """A tuned prior does best with a last width this many times as large."""
+    delay: float = 0.0
+    """The share of the turns by which its tuned passes start later than usual."""
 
 
 class Operator(ABC):

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -70,12 +71,16 @@ def anneal(
     # The constants gave the least error on blurred, masked and projected validation images.
     last = math.hypot(1.06 * noise**0.55 * contrast**0.45, pace.floor * contrast)
     last *= pace.tuned_width if prior.schedule.tuning else 1
-    widths = np.geomspace(max(pace.first * contrast, 1.5 * last), last, pace.turns).tolist()
+    # Two turns share a width, since on a small image a filter takes as long to make as to use.
+    widths = np.geomspace(max(pace.first * contrast, 1.5 * last), last, (pace.turns + 1) // 2)
+    widths = widths.repeat(2)[-pace.turns :].tolist()
+    denoiser_for = lru_cache(1)(partial(_turn_denoiser, prior, pace.sparser))
+    some, every = (share + pace.delay for share in _TUNED_FROM[effort])
     estimate, ahead, dual = x, x, np.zeros_like(x)
     for turn, width in enumerate(track(widths, "Restoring", len(widths))):
         done = (turn + 1) / len(widths)
         x = fit(ahead - dual, pace.pull * strength * (problem.sigma / width) ** 2, x)
-        denoiser = _turn_denoiser(prior, width, done, effort, pace.sparser)
+        denoiser = denoiser_for(width, (done > some) + (done > every))
         filtered = denoiser(engine, engine.array(x + dual, "float32"), None, turn)
         before, estimate = estimate, problem.clip(engine.to_numpy(filtered))
         if done <= 0.8:
@@ -86,14 +91,11 @@ def anneal(
     return Estimate(estimate)
 
 
-def _turn_denoiser(
-    prior: GMMRF, width: float, done: float, effort: Effort, sparser: int
-) -> Estimator:
-    """Early turns need only one plain pass. Later ones get the tuned passes, if there are any."""
+def _turn_denoiser(prior: GMMRF, sparser: int, width: float, care: int) -> Estimator:
+    """A `care` of 0 is one plain pass, 1 the fast tuned passes, and 2 all of those."""
     schedule, white = prior.schedule, np.eye(prior.mixture.size)
-    some, every = _TUNED_FROM[effort]
-    if schedule.tuning is not None and done > some:
-        passes = schedule.passes[: None if done > every else schedule.fast_passes]
+    if schedule.tuning is not None and care:
+        passes = schedule.passes[: schedule.fast_passes if care == 1 else None]
         return Estimator.prepared(prior, filtering_mixture(prior), white, 1.1 * width, passes)
     plain = copy.copy(prior)
     stride = max(round(max(prior.patch) / 3), 1) + sparser
