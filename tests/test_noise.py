@@ -247,3 +247,10 @@ def test_a_picture_that_is_all_grass_is_not_taken_for_correlated_noise():
     grass = camera()[380:, 300:]
     assert pf.Noise.estimate(grass).spectrum is None
     assert rmse(pf.denoise(grass), grass) < 0.4 * np.diff(grass.astype(float)).std()
+
+
+def test_a_faint_wide_lesion_survives_ct_noise():
+    spectrum, inside = ct_spectrum((128, 128)), np.hypot(*np.indices((128, 128)) - 64) < 12
+    y, noise = 40 + 40 * coloured(spectrum), pf.Noise(40, spectrum=spectrum)
+    without, with_it = (pf.denoise(y + step * inside, prior="ct", noise=noise) for step in (0, 10))
+    assert np.mean((with_it - without)[inside]) > 8

@@ -68,6 +68,13 @@ class Correlation:
         return (1 - _WHITE_SHARE) * whole + _WHITE_SHARE * np.diag(np.diag(whole))
 
     @property
+    def grain(self) -> float | None:
+        """The size of the noise's blotches in pixels, or `None` if it is white within planes."""
+        if all(plane is None for plane in self.planes):
+            return None
+        return float(np.sqrt(self.covariance((8, 8)).sum() / 64))
+
+    @property
     def white_equivalent(self) -> float:
         """How much stronger white noise must be to hide as much of the detail in 2x2 blocks."""
         return float(np.sqrt(max(self.covariance((2, 2)).sum() / 4, 1)))

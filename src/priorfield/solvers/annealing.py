@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from priorfield.arrays import Array
 from priorfield.priors.engine import current_engine
@@ -48,6 +49,10 @@ def anneal_noise(
     count = len(_MIRRORS) if effort == "best" else 1
     total: Any = sum(map(variant, track(range(count), "Denoising", count)))
     x = engine.to_numpy(total / count)
+    if (grain := problem.correlation.grain) is not None:
+        # CT noise has little power at scales beyond a patch, so what was removed there is signal.
+        scale = 2.5 * np.clip(grain, 1, 2.4)
+        x += gaussian_filter(real * (problem.y - x), scale, truncate=3, axes=(-2, -1))
     if isinstance(strength, np.ndarray):
         # Noise left in by a weak filter would pass for texture, and spread to the next tissue.
         x += np.maximum(1 - strength, 0) * (problem.y - x)
