@@ -16,6 +16,7 @@ from priorfield.threads import parallel_map
 
 # Unless p = 2, rho's curvature is infinite at 0. Within this share of sigma it is a parabola.
 _ROUNDING = 0.01
+_STRIP = 2**15  # values at a time, so that the temporaries stay in the cache
 
 
 class QGGMRF(Prior):
@@ -101,11 +102,18 @@ class QGGMRF(Prior):
         weights = nearness / (2 * nearness.sum())
         links = np.zeros((len(offsets), *point.shape))
 
+        rows = max(_STRIP * point.shape[-2] // point.size, 1)
+
         def link(n: int) -> float:
             here, there = pairs(offsets[n])
-            value, curvature = self._potential(np.abs(point[here] - point[there]) / self.sigma)
-            links[n][here] = curvature * (-weights[n] / self.sigma**2)
-            return weights[n] * value.sum()
+            total = 0.0
+            for top in range(0, point.shape[-2], rows):
+                strip = np.s_[..., top : top + rows, :]
+                sizes = np.abs(point[here][strip] - point[there][strip]) / self.sigma
+                value, curvature = self._potential(sizes)
+                links[n][here][strip] = curvature * (-weights[n] / self.sigma**2)
+                total += value.sum()
+            return weights[n] * total
 
         energy = math.fsum(parallel_map(link, range(len(offsets))))
         hessian = Stencil(row_sums(offsets, links), offsets, links)

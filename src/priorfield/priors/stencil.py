@@ -58,10 +58,4 @@ class Stencil:
 
 def row_sums(offsets: list[Shape], links: Array) -> Array:
     """For each pixel, the sum of the magnitudes of its links."""
-    sums = np.zeros_like(links[0])
-    for offset, link in zip(offsets, links, strict=True):
-        here, there = pairs(offset)
-        sizes = np.abs(link)
-        sums += sizes
-        sums[there] += sizes[here]
-    return sums
+    return Stencil(np.zeros_like(links[0]), offsets, np.abs(links))(np.ones_like(links[0]))

@@ -49,7 +49,7 @@ def anneal_noise(
     count = len(_MIRRORS) if effort == "best" else 1
     total: Any = sum(map(variant, track(range(count), "Denoising", count)))
     x = engine.to_numpy(total / count)
-    if (grain := problem.correlation.grain) is not None:
+    if prior.schedule.tuning is not None and (grain := problem.correlation.grain) is not None:
         # CT noise has little power at scales beyond a patch, so what was removed there is signal.
         scale = 2.5 * np.clip(grain, 1, 2.4)
         x += gaussian_filter(real * (problem.y - x), scale, truncate=3, axes=(-2, -1))
