@@ -44,7 +44,7 @@ def cone(setup: Setup) -> None:
         row(name, f"{error:.1f}", "" if is_peer else f"{error / min(errors):.3f}", f"{seconds:.0f}")
 
     quiet = {"logfile_path": None, "print_logs": False, "rng": np.random.default_rng(0)}
-    for sharpness in setup.levels or (-1, -0.5, 0, 0.5, 1):
+    for sharpness in setup.levels or (-0.5, 0, 0.5):
         coarse.set_params(sharpness=sharpness)
         (volume, _), seconds = timed(coarse.recon, sinogram, np.exp(-sinogram), **quiet)
         score(f"qGGMRF, sharpness {sharpness:g}", np.moveaxis(volume, -1, 0), seconds, True)

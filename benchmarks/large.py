@@ -40,10 +40,10 @@ def workers(setup: Setup) -> None:
     row, times = table("Single-threaded workers", "Seconds", "Speed"), []
     with tempfile.TemporaryDirectory() as name:
         source = Path(name, "in.zarr")
-        write_store(Setup(setup.data), source, setup.limit or 128)
+        write_store(Setup(setup.data), source, setup.limit or 192)
         for count in (1, 2):
             with LocalCluster(
-                count, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+                n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
             ) as cluster:
                 options = Path(name, f"{count}.zarr"), "--scheduler", cluster.scheduler_address
                 times.append(process("-m", "priorfield", "denoise", source, *options)[0])

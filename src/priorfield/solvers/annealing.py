@@ -81,10 +81,11 @@ def anneal(
     widths = widths.repeat(2)[-pace.turns :].tolist()
     denoiser_for = lru_cache(1)(partial(_turn_denoiser, prior, pace.sparser))
     some, every = (share + pace.delay for share in _TUNED_FROM[effort])
+    pull = pace.pull * strength * (0.55 if len(prior.patch) > 2 else 1)
     estimate, ahead, dual = x, x, np.zeros_like(x)
     for turn, width in enumerate(track(widths, "Restoring", len(widths))):
         done = (turn + 1) / len(widths)
-        x = fit(ahead - dual, pace.pull * strength * (problem.sigma / width) ** 2, x)
+        x = fit(ahead - dual, pull * (problem.sigma / width) ** 2, x)
         denoiser = denoiser_for(width, (done > some) + (done > every))
         filtered = denoiser(engine, engine.array(x + dual, "float32"), None, turn)
         before, estimate = estimate, problem.clip(engine.to_numpy(filtered))
