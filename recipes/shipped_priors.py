@@ -180,9 +180,10 @@ def build(name: str, data: Path, device: str | None) -> pf.Prior:
     learn, noise, passes, steps = TUNED[name]
     prior, images = learn(data)
     settings = {"noise": noise, "passes": passes, "steps": steps, "device": device, "threads": 1}
-    return compact(
-        pf.tune(prior, images, augment=True, checkpoint=f"{name}.checkpoint", **settings)
-    )
+    prior = pf.tune(prior, images, augment=True, checkpoint=f"{name}.checkpoint", **settings)
+    if name in ("ct", "photo"):  # a tenth faster, for 0.1 to 0.3% more error
+        prior.schedule = replace(prior.schedule, cutoff=0.16)
+    return compact(prior)
 
 
 if __name__ == "__main__":

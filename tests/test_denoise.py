@@ -179,7 +179,10 @@ def test_a_mirrored_estimator_is_the_estimator_of_the_mirrored_image(head, axes)
 
     def estimate(image, covariance, mirror=()):
         mixture, passes = filtering_mixture(prior), prior.schedule.passes
-        return Estimator.prepared(prior, mixture, covariance, 30, passes, mirror)(NUMBA, image)
+        estimator = Estimator.prepared(prior, mixture, covariance, 30, passes)
+        return estimator.mirrored(mirror)(NUMBA, image)
 
     expected = np.flip(estimate(np.flip(y, axes), flipped_noise), axes)
-    assert rmse(estimate(y, noise, axes), expected) < 0.01 < rmse(estimate(y, noise), expected)
+    assert (
+        rmse(estimate(y, flipped_noise, axes), expected) < 0.01 < rmse(estimate(y, noise), expected)
+    )

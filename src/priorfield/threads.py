@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
@@ -25,6 +26,8 @@ _limit: ContextVar[int | None] = ContextVar("threads", default=None)
 def _controller() -> ThreadpoolController:
     import scipy.linalg.cython_blas  # noqa: F401  (Numba's BLAS must be loaded to be found)
 
+    # Freeing one large block teaches glibc to keep smaller ones, and not to fault them in anew.
+    np.empty(30 << 20, np.uint8)
     return ThreadpoolController()
 
 

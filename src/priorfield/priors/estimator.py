@@ -57,6 +57,12 @@ def neutral_tuning(mixture: Mixture, passes: int, features: int = 0) -> Tuning:
     return zeros._replace(means=mixture.means, basis=principal_basis(mixture.covariance))
 
 
+def mirror_order(prior: GMMRF, axes: Shape) -> Array:
+    """Of a patch's values, once its `axes` are reversed."""
+    values = np.arange(prior.mixture.size).reshape(*prior.patch, prior.channels)
+    return np.flip(values, tuple(axis - 1 for axis in axes)).ravel()
+
+
 def reach(prior: GMMRF) -> Array:
     """How far along each axis of the patch a pixel's influence stays above 0.1% of the noise."""
     schedule, sides = prior.schedule, np.array(prior.patch)
@@ -94,23 +100,23 @@ class Estimator:
         noise: Array,
         sigma: float,
         passes: Sequence[Pass],
-        mirror: Shape = (),
     ) -> "Estimator":
         """`mixture` is the prior's filtering one, perhaps adapted. The noise's covariance over a
         patch is `sigma^2 noise`."""
         tuning = prior.schedule.tuning or neutral_tuning(mixture, len(passes))
         tuning = tuning._replace(means=mixture.means)
-        values = np.arange(mixture.size).reshape(*prior.patch, prior.channels)
-        order = np.flip(values, tuple(axis - 1 for axis in mirror)).ravel()
-        noise = noise[np.ix_(order, order)]
         widening = Widening(
             NUMBA, prior, mixture.weights, tuning, mixture.covariances, noise, sigma
         )
-        plain = cls.of(NUMBA, prior, widening, passes)
-        if not mirror:
-            return plain
-        filters = [one.mirrored(order, mirror) for one in plain.filters]
-        return replace(plain, filters=filters, mirror=mirror)
+        return cls.of(NUMBA, prior, widening, passes)
+
+    def mirrored(self, axes: Shape) -> "Estimator":
+        """For the mirror images of its images, and so of its noise."""
+        if not axes:
+            return self
+        order = mirror_order(self.prior, axes)
+        filters = NUMBA.map(lambda one: one.mirrored(order, axes), self.filters)
+        return replace(self, filters=list(filters), mirror=axes)
 
     def estimates(
         self, engine: Engine, y: Array, levels: Array | None = None, shift: int = 0

@@ -41,7 +41,7 @@ class PassFilter(NamedTuple):
         return self._replace(
             classifier=classifier,
             means=self.means[:, order],
-            filters=self.filters[:, order][..., order],
+            filters=self.filters.take(order, axis=1).take(order, axis=2),
             window=self.window[order],
             taps=np.flip(taps, tuple(axis - 2 for axis in axes)).reshape(self.taps.shape),
         )

@@ -10,7 +10,13 @@ from scipy.ndimage import gaussian_filter
 
 from priorfield.arrays import Array
 from priorfield.priors.engine import current_engine
-from priorfield.priors.estimator import Effort, Estimator, filtering_mixture, mixture_for
+from priorfield.priors.estimator import (
+    Effort,
+    Estimator,
+    filtering_mixture,
+    mirror_order,
+    mixture_for,
+)
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.schedule import Pass, Schedule
 from priorfield.progress import track
@@ -38,13 +44,16 @@ def anneal_noise(
     else:
         sigma *= math.sqrt(strength)
     passes = prior.schedule.passes[: prior.schedule.fast_passes if effort == "fast" else None]
+    estimator = Estimator.prepared(prior, mixture, noise, sigma, passes)
     y = engine.array(problem.y, "float32")
     uneven = None if levels is None else engine.array(levels, "float32")
 
     def variant(n: int) -> Any:
         mirror, shift = (_MIRRORS[n], 0) if prior.schedule.symmetric else ((), n)
-        estimator = Estimator.prepared(prior, mixture, noise, sigma, passes, mirror)
-        return estimator(engine, y, uneven, shift)
+        turned = noise[np.ix_(*[mirror_order(prior, mirror)] * 2)]
+        alike = np.allclose(turned, noise)
+        own = estimator if alike else Estimator.prepared(prior, mixture, turned, sigma, passes)
+        return own.mirrored(mirror)(engine, y, uneven, shift)
 
     count = len(_MIRRORS) if effort == "best" else 1
     total: Any = sum(map(variant, track(range(count), "Denoising", count)))
