@@ -64,12 +64,12 @@ def sweep(setup: Setup) -> None:
     def picture(side):
         return add_noise(np.tile(mosaic, (side // len(mosaic) + 1,) * 2)[:side, :side], 20, 0)
 
-    sides = [int(side) for side in setup.levels or (64, 316, 1000)]
+    sides = [int(side) for side in setup.levels or (64, 304, 992)]
     row = table("Seconds for n x n pixels", *sides, "One thread over two")
     for name, make in calls(picture).items():
         make(64)()
-        times = [timed(make(side - side % 16))[1] for side in sides]
-        threaded = "estimate" not in name and timed(make(sides[-1] - sides[-1] % 16), threads=1)[1]
+        times = [timed(make(side))[1] for side in sides]
+        threaded = "estimate" not in name and timed(make(sides[-1]), threads=1)[1]
         row(
             name,
             *(f"{one:.3f}" for one in times),
