@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from priorfield.api.job import Job
     from priorfield.noise.channels import AnyNoise
 
-# Measured: the process with its priors and a sample, and what each value of a block adds.
+# With room to spare: the process with its priors and a sample, and what each value of a block adds.
 _BASE_BYTES, _BYTES_A_VALUE = 560e6, 72
 
 
