@@ -20,6 +20,7 @@ from priorfield.io.table import read_table
 from priorfield.priors.estimator import neutral_tuning
 
 NUMBERS = st.sampled_from([0, -1, 1, 2, 7, -70, 10**6, 1e-6, 0.5, -0.5, 1e3, np.nan, np.inf])
+NUMBERS |= st.sampled_from([1e19, -1e19, 1e-19, 1e154, 1e-308, 7e307])
 JSON = st.recursive(
     st.none() | st.booleans() | NUMBERS | st.text(max_size=3),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner),

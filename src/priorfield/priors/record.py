@@ -38,7 +38,7 @@ class Record:
                 raise ValueError(f"it unpacks to more than {LARGEST_FILE >> 30} GiB")
         with np.load(path, allow_pickle=False) as archive:
             arrays = dict(archive)
-        about = json.loads(arrays.pop("metadata").item())
+        about = json.loads(arrays.pop("metadata").item(), parse_float=_usable_number)
         version = about.pop("format_version")
         if version > FORMAT_VERSION:
             raise NewerFormatError(
@@ -48,6 +48,13 @@ class Record:
         if version == 1 and about["kind"] == "gm-mrf":
             _from_shares_to_steps(about["settings"]["schedule"]["passes"])
         return cls(about.pop("kind"), about, about.pop("settings"), arrays)
+
+
+def _usable_number(text: str) -> float:
+    """Settings get squared, and images are float32."""
+    if float(text) and not 1e-30 <= abs(float(text)) <= 1e30:
+        raise ValueError(f"the setting {text} is too large or too small")
+    return float(text)
 
 
 def _from_shares_to_steps(passes: list[dict[str, float]]) -> None:

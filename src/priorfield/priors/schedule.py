@@ -100,7 +100,8 @@ class Schedule:
                 raise ValueError(f"a pass's settings must be finite, and its vote small: {one}")
             count(one.spacing, "a pass's spacing")
             for name in ("width", "temperature", "taper"):
-                positive(getattr(one, name), f"a pass's {name}")
+                if not 1e-6 <= positive(getattr(one, name), f"a pass's {name}") <= 1e9:
+                    raise ValueError(f"a pass's {name} must be from 1e-6 to 1e9: {one}")
         if self.tuning is not None:
             sizes = len(self.passes), *self.tuning.means.shape, self.tuning.says.shape[-1]
             if tuple(table.shape for table in self.tuning) != Tuning.shapes(*sizes):

@@ -90,6 +90,7 @@ def anneal(
     widths = widths.repeat(2)[-pace.turns :].tolist()
     denoiser_for = lru_cache(1)(partial(_turn_denoiser, prior, pace.sparser))
     some, every = (share + pace.delay for share in _TUNED_FROM[effort])
+    # On validation scans, a 3-D prior did best with about half the pull.
     pull = pace.pull * strength * (0.55 if len(prior.patch) > 2 else 1)
     estimate, ahead, dual = x, x, np.zeros_like(x)
     for turn, width in enumerate(track(widths, "Restoring", len(widths))):
