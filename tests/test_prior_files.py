@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import priorfield as pf
 
+FILES = Path(__file__).parent / "files"
+
 
 @pytest.fixture
 def prior(rng):
@@ -39,10 +41,22 @@ def test_a_pairwise_prior_keeps_what_is_left_to_derive(tmp_path, photo):
 
 
 def test_a_file_of_version_1_opens_whole():
-    prior = pf.load_prior(Path(__file__).parent / "files" / "version-1.npz")
+    prior = pf.load_prior(FILES / "version-1.npz")
     expected = reference.random_prior(np.random.default_rng(0), (2, 2), classes=2)
     assert_allclose(prior.covariances, expected.covariances)
     assert (prior.unit, prior.credits, prior.schedule) == ("HU", "A test", expected.schedule)
+
+
+@pytest.mark.parametrize("kind", ["trained", "tuned", "implicit", "pairwise"])
+def test_a_file_of_version_2_opens_whole(kind):
+    """The results are those of the release that saved the files."""
+    prior = pf.load_prior(FILES / f"version-2-{kind}.npz")
+    results = np.load(FILES / "version-2-results.npz")
+    assert (prior.unit, prior.spacing) == ("grey", (0.5, 0.5))
+    assert prior.credits == "scikit-image's camera (CC0)"
+    assert_allclose(prior.gradient(results["noisy"]), results[f"{kind}_gradient"], atol=1e-6)
+    denoised = pf.denoise(results["noisy"], prior=prior, noise=20)
+    assert reference.rmse(denoised, results[f"{kind}_denoised"]) < 0.05
 
 
 def test_saving_does_not_overwrite(prior, saved):
