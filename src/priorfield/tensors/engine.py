@@ -13,20 +13,36 @@ from priorfield.patches import Tile
 from priorfield.priors.classifier import Classifier
 from priorfield.priors.engine import Engine, Item, Outcome
 from priorfield.tensors.logits import Logits, SparseSoftmax
+from priorfield.threads import SharedSetting
 
 _GROUP = 128  # patches of one class in each matrix product
+
+
+def _use_full_float32() -> Callable[[], None]:
+    root: Any = torch.backends
+    backends = [root.cuda.matmul, root.cudnn.conv, root.mkldnn.matmul, root.mkldnn.conv]
+    before = [backend.fp32_precision for backend in backends]
+    for backend in backends:
+        backend.fp32_precision = "ieee"
+
+    def undo() -> None:
+        for backend, precision in zip(backends, before, strict=True):
+            # "none" follows PyTorch's overall setting, and reads as that.
+            backend.fp32_precision = "none"
+            if backend.fp32_precision != precision:
+                backend.fp32_precision = precision
+
+    return undo
+
+
+_full_float32 = SharedSetting(_use_full_float32)
 
 
 @contextmanager
 def exact_products(device: torch.device) -> Iterator[None]:
     """Logits are small differences of large sums, which TF32 and autocast would round away."""
-    backend = torch.backends.cuda.matmul
-    before, backend.fp32_precision = backend.fp32_precision, "ieee"
-    try:
-        with torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        backend.fp32_precision = before
+    with _full_float32, torch.autocast(device.type, enabled=False):
+        yield
 
 
 class Groups(NamedTuple):

@@ -1,7 +1,8 @@
 """Gradients on a CPU, where NumPy's BLAS and our kernels are several times faster than PyTorch."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from priorfield.kernels import mixture
 from priorfield.priors.classifier import Classifier
 from priorfield.priors.engine import NUMBA, Memberships
 from priorfield.tensors.engine import TorchEngine, exact_products
+from priorfield.threads import SharedSetting
 
 
 def _arrays(*tensors: Tensor) -> list[Any]:
@@ -89,13 +91,17 @@ class HostEngine(TorchEngine):
         return self.product(values.T, memberships).T
 
 
+def _use_one_thread() -> Callable[[], None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    return partial(torch.set_num_threads, threads)
+
+
+_serial_torch = SharedSetting(_use_one_thread)
+
+
 @contextmanager
 def tuning_engine(device: torch.device) -> Iterator[TorchEngine]:
     """PyTorch is held to one thread, since ours each take a batch of their own."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with exact_products(device), torch.enable_grad():
-            yield HostEngine() if device.type == "cpu" else TorchEngine(device)
-    finally:
-        torch.set_num_threads(threads)
+    with _serial_torch, exact_products(device), torch.enable_grad():
+        yield HostEngine() if device.type == "cpu" else TorchEngine(device)
