@@ -12,7 +12,7 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 
 import priorfield as pf
-from priorfield.atomic import whole_output
+from priorfield.outputs import whole_file
 
 
 def copy_through(source, name):
@@ -157,7 +157,7 @@ def test_png_refuses_what_it_would_destroy(head, rng, tmp_path):
 def test_an_interrupted_write_leaves_the_old_file(tmp_path):
     path = tmp_path / "out.npy"
     path.write_bytes(b"old")
-    with pytest.raises(KeyboardInterrupt), whole_output(path, overwrite=True) as draft:
+    with pytest.raises(KeyboardInterrupt), whole_file(path, overwrite=True) as draft:
         draft.write_bytes(b"half")
         raise KeyboardInterrupt
     assert [one.read_bytes() for one in tmp_path.iterdir()] == [b"old"]

@@ -1,40 +1,49 @@
 """Pixel values, with what is known about them."""
 
-import math
 import os
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
-from priorfield.arrays import Array, Shape, format_shape, positive, real_array
+from priorfield.arrays import Array, format_shape, real_array
+from priorfield.header import Header
 
 _BELOW_AIR = -1100.0  # HU
 _LARGEST = float(np.finfo(np.float32).max)
+_FEWEST_LEVELS = 256  # between an image's least and greatest value, if it is to survive rounding
 
 
 @dataclass(init=False, eq=False)
 class Image:
-    """An image or a stack, with axes (slices, rows, columns) and perhaps one for channels.
+    """An image or a stack. Without `axes`, its last two axes are the rows and the columns.
 
-    >>> scan = Image(np.zeros((4, 4)), spacing=(0.7, 0.7), unit="HU")
-    >>> np.asarray(scan).dtype
-    dtype('float32')
+    >>> movie = Image(np.zeros((9, 4, 4)), axes="tyx", spacing=0.7, interval=0.04)
+    >>> movie.spacing, np.asarray(movie).dtype
+    ((nan, 0.7, 0.7), dtype('float32'))
     """
 
     data: Array = field(repr=False)
     """float32, in physical units."""
+    axes: str
+    """A letter for each axis: t, c for channels, z, y, x, r for repeats such as echoes, and ? where
+    nothing says what it is."""
     spacing: tuple[float, ...] | None
     """The pixel size in mm, one number for each axis but the channels'. It is NaN along time, and
     wherever it is not known."""
+    interval: float | None
+    """The seconds from one frame to the next."""
     unit: str | None
     valid: Array = field(repr=False)
     """False at padding, NaN and infinity. Such pixels are neither learned from nor changed."""
-    channel_axis: int | None
     affine: Array | None = field(repr=False)
     """From (column, row, slice, 1) to mm towards the patient's right, front and head."""
+    channel_names: tuple[str, ...]
+    """One for each channel, or none."""
     source: Any = field(repr=False)
     """What the reader kept of the file, so that `write` can return the same kind of file."""
     processing: str
@@ -50,16 +59,18 @@ class Image:
         affine: Array | None = None,
         source: Any = None,
         processing: str = "",
+        *,
+        axes: str | None = None,
+        interval: float | None = None,
+        channel_names: Sequence[str] = (),
     ) -> None:
         values = real_array(data, "the image")
-        try:
-            with np.errstate(over="raise"):
-                self.data = values.astype(np.float32, copy=False)
-        except FloatingPointError:
-            raise ValueError(f"the image has values past float32's {_LARGEST:.1e}") from None
-        channel_axis = find_channel_axis(values.shape, channel_axis, spacing)
-        axes = values.ndim - (channel_axis is not None)
-        self.spacing = None if spacing is None else _checked_spacing(spacing, axes)
+        self.data = as_float32(values)
+        affine = None if affine is None else np.asarray(affine)
+        header = Header.of(values.shape, axes, channel_axis, spacing, interval, affine=affine)
+        if channel_names and len(channel_names) != header.length("c"):
+            raise ValueError(f"{len(channel_names)} names are for {header.length('c')} channels")
+        self.axes, self.spacing, self.interval = header.axes, header.spacing, header.steps.get("t")
         self.valid = np.isfinite(self.data)
         if valid is None:
             self.valid &= ~find_padding(self.data)
@@ -72,8 +83,26 @@ class Image:
             )
         if isinstance(data, np.ma.MaskedArray):
             self.valid &= ~np.ma.getmaskarray(data)
-        self.unit, self.channel_axis = unit, channel_axis
-        self.affine, self.source, self.processing = affine, source, processing
+        self.unit, self.affine, self.channel_names = unit, affine, tuple(channel_names)
+        self.source, self.processing = source, processing
+
+    @classmethod
+    def of(
+        cls, header: Header, data: ArrayLike, valid: ArrayLike | None = None, processing: str = ""
+    ) -> "Image":
+        """The image that `header` describes, or a region of it."""
+        return cls(
+            data,
+            header.spacing,
+            header.unit,
+            valid,
+            affine=header.affine,
+            source=header.source,
+            processing=processing,
+            axes=header.axes,
+            interval=header.steps.get("t"),
+            channel_names=header.channel_names,
+        )
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.data, dtype, copy=copy)
@@ -83,19 +112,25 @@ class Image:
         return self.data.shape
 
     @property
+    def channel_axis(self) -> int | None:
+        return self.axes.index("c") if "c" in self.axes else None
+
+    @property
+    def header(self) -> Header:
+        facts = {
+            name: getattr(self, name) for name in ("unit", "affine", "channel_names", "source")
+        }
+        return Header.of(self.shape, self.axes, None, self.spacing, self.interval, **facts)
+
+    @property
     def slice_spacing(self) -> float | None:
         """In mm, if the axis before the rows is known to run through space."""
-        known = self.spacing is not None and len(self.spacing) > 2
-        return (
-            self.spacing[-3] if known and self.spacing and math.isfinite(self.spacing[-3]) else None
-        )
-
-    def axis_names(self) -> str:
-        return axis_names(self.data.ndim, self.spacing, self.channel_axis)
+        return self.header.steps.get("z") if self.axes.replace("c", "").endswith("zyx") else None
 
     def channel(self, index: int) -> "Image":
         data, valid = self.to_planes(self.data)[index], self.to_planes(self.valid)[index]
-        return Image(data, self.spacing, self.unit, valid)
+        header = replace(self.header, shape=data.shape, axes=self.axes.replace("c", ""))
+        return Image.of(header, data, valid)
 
     def to_planes(self, array: Array) -> Array:
         """A view of an array that is laid out as the image is, with any channels first."""
@@ -105,39 +140,44 @@ class Image:
         return array if self.channel_axis is None else np.moveaxis(array, 0, self.channel_axis)
 
 
-def as_image(values: ArrayLike, channel_axis: int | None = None) -> Image:
+def as_image(values: ArrayLike, channel_axis: int | None = None, axes: str | None = None) -> Image:
     if isinstance(values, str | os.PathLike):
         raise ValueError(f"{values!r} is not an array of numbers; open a file with pf.read")
     if not isinstance(values, Image):
-        return Image(values, channel_axis=channel_axis)
-    return values if channel_axis is None else replace(values, channel_axis=channel_axis)
+        return Image(values, channel_axis=channel_axis, axes=axes)
+    if channel_axis is None and axes is None:
+        return values
+    header = values.header.renamed(axes, channel_axis)
+    return Image.of(header, values.data, values.valid, values.processing)
 
 
-def axis_names(axes: int, spacing: tuple[float, ...] | None, channel_axis: int | None) -> str:
-    """X, Y, Z, C for channels, T for the axis before a known Z, and Q for any other."""
-    count = axes - (channel_axis is not None)
-    has_z = spacing is not None and count > 2 and math.isfinite(spacing[-3])
-    names = list(("TZYX" if has_z else "YX")[-count:].rjust(count, "Q"))
-    if channel_axis is not None:
-        names.insert(channel_axis, "C")
-    return "".join(names)
+def files_of(values: object) -> list[Path]:
+    """Those that it was read from, if it is an `Image`."""
+    return getattr(values.source, "paths", []) if isinstance(values, Image) else []
 
 
-def find_channel_axis(shape: Shape, named: int | None, spacing: ArrayLike | None) -> int | None:
-    axis = None if named is None else normalize_axis_index(named, len(shape), "channel_axis")
-    if named is None and spacing is None and len(shape) > 2 and shape[-1] in (3, 4):
-        # No image is that narrow, so these are colours.
-        axis = len(shape) - 1 if shape[-2] > 8 else None
-    if len(shape) - (axis is not None) < 2:
-        raise ValueError(f"an image needs rows and columns, but has the shape {shape}")
-    return axis
-
-
-def _checked_spacing(spacing: ArrayLike, axes: int) -> tuple[float, ...]:
-    sizes = np.full(axes, spacing) if np.ndim(spacing) == 0 else np.ravel(spacing)
-    if len(sizes) != axes:
-        raise ValueError(f"spacing needs one number for each of {axes} axes, but has {len(sizes)}")
-    return tuple(math.nan if math.isnan(size) else positive(size, "spacing") for size in sizes)
+def as_float32(values: Array) -> Array:
+    """Its 24 bits hold whatever a detector records, but not small changes on a large offset."""
+    try:
+        with np.errstate(over="raise"):
+            rounded = values.astype(np.float32, copy=False)
+    except FloatingPointError:
+        raise ValueError(f"the image has values past float32's {_LARGEST:.1e}") from None
+    if np.can_cast(values.dtype, np.float32):
+        return rounded
+    low, high = (float(end.reduce(values, axis=None)) for end in (np.fmin, np.fmax))
+    largest = max(-low, high)
+    step = float(np.spacing(np.float32(largest))) if largest < _LARGEST else 0.0
+    # A float64 that varies only in its last digits is a constant.
+    is_lost = 1e-12 * largest < high - low < _FEWEST_LEVELS * step
+    if values.dtype.kind != "f" and (step <= 1 or np.array_equal(rounded, values)):
+        return rounded
+    message = f"values from {low:.12g} to {high:.12g} are held as float32, in steps of {step:.2g}"
+    if is_lost and values.dtype.kind != "f":
+        raise ValueError(f"{message}; subtract their offset first")
+    if is_lost or values.dtype.kind != "f":
+        warnings.warn(message, stacklevel=3)
+    return rounded
 
 
 def find_padding(data: Array) -> Array:

@@ -11,7 +11,8 @@ import numpy as np
 
 from priorfield.arrays import Array, Shape, is_dask
 from priorfield.blocks import Region
-from priorfield.image import Image, find_channel_axis
+from priorfield.header import UNNAMED, Header
+from priorfield.image import Image
 
 Outcome = TypeVar("Outcome")
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
@@ -25,38 +26,43 @@ _WINDOW = 5, 256, 256
 class Volume:
     data: Any = field(repr=False)
     """Anything with a `shape` that can be sliced."""
-    spacing: tuple[float, ...] | None = None
-    unit: str | None = None
-    channel_axis: int | None = None
-    source: Any = field(default=None, repr=False)
+    header: Header
     valid: Array | None = field(default=None, repr=False)
     mapper: Mapper = field(default=map, repr=False, compare=False)
     """Runs work on regions, in order: here, or on a cluster."""
 
     @classmethod
-    def of(cls, values: Any, channel_axis: int | None = None) -> "Volume":
+    def of(cls, values: Any, channel_axis: int | None = None, axes: str | None = None) -> "Volume":
         if isinstance(values, Image):
-            about = values.spacing, values.unit, values.channel_axis, values.source
-            values = cls(values.data, *about, values.valid)
-        volume = values if isinstance(values, Volume) else cls(values)
-        if not all(size > 0 for size in volume.shape):
-            raise ValueError(f"the image is empty, or its size is not known: it is {volume.shape}")
-        named = volume.channel_axis if channel_axis is None else channel_axis
-        return replace(volume, channel_axis=find_channel_axis(volume.shape, named, volume.spacing))
+            values = cls(values.data, values.header, values.valid)
+        shape = tuple(values.shape)
+        if not all(size > 0 for size in shape):
+            raise ValueError(f"the image is empty, or its size is not known: it is {shape}")
+        if isinstance(values, Volume):
+            return replace(values, header=values.header.renamed(axes, channel_axis))
+        return cls(values, Header.of(shape, axes, channel_axis))
 
     @property
     def shape(self) -> Shape:
-        return tuple(self.data.shape)
+        return self.header.shape
+
+    @property
+    def channel_axis(self) -> int | None:
+        return self.header.channel_axis
 
     @property
     def axes(self) -> list[int]:
         """All but the channels'."""
         return [axis for axis in range(len(self.shape)) if axis != self.channel_axis]
 
+    @property
+    def bare(self) -> "Volume":
+        """Without its values or its file, so small enough to send to every worker."""
+        return replace(self, data=None, header=replace(self.header, source=None), mapper=map)
+
     def image(self, values: Any, region: Region) -> Image:
         """The `values` that were read from `region`."""
-        valid = None if self.valid is None else self.valid[region]
-        return Image(values, self.spacing, self.unit, valid, self.channel_axis, None, self.source)
+        return Image.of(self.header, values, None if self.valid is None else self.valid[region])
 
     def read(self, region: Region = ()) -> Image:
         return self.image(self.data[region], region)
@@ -66,7 +72,7 @@ class Volume:
             return self.mapper(partial(_read_and, work, replace(self, mapper=map)), regions)
         import dask
 
-        bare = replace(self, data=None, source=None)
+        bare = self.bare
         task = dask.delayed(lambda values, region: work(bare.image(values, region)))
         return dask.compute(*(task(self.data[region], region) for region in regions))
 
@@ -103,9 +109,8 @@ class Volume:
         data, valid = (
             np.stack([getattr(one, name) for one in images]) for name in ("data", "valid")
         )
-        spacing = None if self.spacing is None else (math.nan, *self.spacing)
-        channel_axis = None if self.channel_axis is None else self.channel_axis + 1
-        return Image(data, spacing, self.unit, valid, channel_axis), list(places)
+        header = replace(self.bare.header, shape=data.shape, axes=UNNAMED + self.header.axes)
+        return Image.of(header, data, valid), list(places)
 
 
 def _read_and(work: Callable[[Image], Outcome], volume: Volume, region: Region) -> Outcome:

@@ -7,7 +7,7 @@ import numpy as np
 from priorfield.api.measurements import Measurements
 from priorfield.api.scaling import scaled_to
 from priorfield.arrays import Array
-from priorfield.atomic import PathLike
+from priorfield.outputs import PathLike
 from priorfield.patches import patches_at, spread, spread_patches
 from priorfield.priors.engine import NUMBA
 from priorfield.priors.gm_mrf import GMMRF

@@ -16,11 +16,12 @@ from priorfield.api.pose import Limits, pose, settled_noise
 from priorfield.api.scaling import fitted_prior
 from priorfield.api.strength import Strength, pixel_strengths
 from priorfield.arrays import Array
-from priorfield.atomic import PathLike
 from priorfield.decisions import Decisions
 from priorfield.noise.channels import AnyNoise
+from priorfield.outputs import PathLike
 from priorfield.patches import full_window
 from priorfield.priors.estimator import Effort
+from priorfield.priors.loading import public_name
 from priorfield.priors.protocol import Prior
 from priorfield.solvers.choice import Method, Solver
 from priorfield.solvers.result import Estimate, Result
@@ -91,7 +92,7 @@ class Job:
     def describe(self, result: Result[Any]) -> str:
         return (
             f"{'Denoised' if self.operator is None else 'Restored'} by priorfield: "
-            f"prior {result.prior.name or result.prior}; noise {result.noise}; "
+            f"prior {public_name(result.prior)}; noise {result.noise}; "
             f"strength {self.strength}" + (f"; keep {self.keep}" if self.keep else "")
         )
 

@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 from priorfield.arrays import Array, Shape, format_shape, one_for_each, real_array
 from priorfield.decisions import Decisions
 from priorfield.fill import fill_gaps
-from priorfield.image import Image, as_image
+from priorfield.header import Header
+from priorfield.image import Image, as_image, files_of
+from priorfield.io.source import Source
 from priorfield.operators.blur import Blur
 from priorfield.operators.mask import Mask
 from priorfield.operators.protocol import Identity, Operator, adjoint_test
@@ -131,17 +133,21 @@ class Measurements:
             return np.ma.masked_array(restored, ~self.image.valid)
         if not self._returns_image:
             return restored
+        header = self.image.header
+        source = copy.copy(header.source) if self._in_place else Source()
+        if files := [*files_of(self.image), *self._given.files]:
+            source = source or Source()
+            source.paths = files
         if self._in_place:
             valid = self.image.valid | (restored != self.image.data)
-            return replace(self.image, data=restored, valid=valid, processing=processing)
-        spacing = self.image.spacing if isinstance(self._given, Subsample) else None
-        if spacing is not None and isinstance(self._given, Subsample):
-            factors = (1,) * (len(spacing) - len(self._given.factors)) + self._given.factors
-            spacing = tuple(np.divide(spacing, factors))
-        if isinstance(self._given, Beam):
-            spacing = (np.nan,) * (restored.ndim - 2) + (self._given.pixel,) * 2
-        axis = self.image.channel_axis
-        return Image(restored, spacing, self.unit, channel_axis=axis, processing=processing)
+            return Image.of(replace(header, source=source), restored, valid, processing)
+        if isinstance(self._given, Subsample):
+            header = self._given.enlarged(header, restored.shape)
+        else:
+            steps = dict.fromkeys("yx", self._given.pixel) if isinstance(self._given, Beam) else {}
+            axes = Header.of(restored.shape, None, header.channel_axis).axes
+            header = Header(restored.shape, axes, steps, self.unit)
+        return Image.of(replace(header, source=source), restored, processing=processing)
 
 
 def _typical(values: Array, valid: Array) -> float:

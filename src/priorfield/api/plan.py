@@ -11,6 +11,7 @@ from priorfield.arrays import Array, Shape, is_lazy, one_for_each
 from priorfield.blocks import Block, Cut, Region, Tiling, region_shape
 from priorfield.decisions import Decisions
 from priorfield.fill import LOCAL_CELL
+from priorfield.header import Header
 from priorfield.image import Image
 from priorfield.noise.channels import AnyNoise, ChannelNoise
 from priorfield.noise.model import Noise
@@ -88,7 +89,7 @@ def make_plan(
     if beam is None:
         noise = _settled(noise, volume)
     else:
-        volume = replace(volume, channel_axis=None)
+        volume = replace(volume, header=Header(volume.shape, "?yx"))
     weights, decisions = Weights(noise, volume), Decisions(is_rehearsal=True)
     decisions.once("plane", lambda: tuple(volume.shape[axis] for axis in volume.axes[-2:]))
     sample, sample_weights = (_sample_image if beam is None else _sample_scan)(volume, weights)
@@ -104,7 +105,7 @@ def make_plan(
         shape, cuts = (volume.shape[1], *beam.shape), _cuts(rehearsed.prior, job, 3)
         tiling = Tiling.within(int(most / share / 2), shape, [cuts[0], None, None])
     bare = _with_weights(noise, [None] * len(_each(noise)))
-    plan = Plan(job, replace(volume, data=None, source=None, mapper=map), bare, decisions, tiling)
+    plan = Plan(job, volume.bare, bare, decisions, tiling)
     found = noise if beam is None else replace(rehearsed.noise, weights=_each(noise)[0].weights)
     return plan, weights, replace(rehearsed, image=None, costs=None, noise=found)
 

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from priorfield.api.devices import device_of, from_tensor, like, on_device
 from priorfield.api.solve import warn_unless_converged
 from priorfield.arrays import finite_array, non_negative
-from priorfield.atomic import PathLike
 from priorfield.operators.protocol import Identity
+from priorfield.outputs import PathLike
 from priorfield.priors.loading import load_prior
 from priorfield.priors.protocol import Prior
 from priorfield.solvers.choice import Solver

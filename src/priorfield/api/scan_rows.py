@@ -50,13 +50,6 @@ class ScanField:
 
     is_lazy = True
 
-    def __repr__(self) -> str:
-        raw = self.scan.raw
-        numbers = [one for one in (raw.flat, raw.dark) if not isinstance(one, Frames)]
-        return (
-            f"{self.name} {self.scan.rows} {self.scan.line_integrals} {self.scan.rings} {numbers}"
-        )
-
     @property
     def shape(self) -> Shape:
         views, _, detectors = self.scan.raw.counts.shape

@@ -16,11 +16,12 @@ from priorfield.api.plan import can_be_cut
 from priorfield.api.pose import GivenNoise, as_noise, is_rough
 from priorfield.api.strength import Strength
 from priorfield.arrays import Array, is_dask, is_lazy, one_for_each
-from priorfield.atomic import PathLike
-from priorfield.image import Image, as_image
+from priorfield.image import Image, as_image, files_of
+from priorfield.io.source import Source
 from priorfield.noise.channels import AnyNoise
 from priorfield.noise.model import Noise
 from priorfield.operators.mask import Mask
+from priorfield.outputs import PathLike
 from priorfield.priors.estimator import Effort
 from priorfield.priors.protocol import Prior
 from priorfield.solvers.choice import Method
@@ -142,7 +143,8 @@ def _solve_large(job: Job, y: Any, noise: AnyNoise, channel_axis: int | None) ->
             result, image=replace(image, data=result.image, processing=job.describe(result))
         )
     spacing = math.nan, job.operator.pixel, job.operator.pixel
-    picture = Image(result.image, spacing, job.operator.unit, processing=job.describe(result))
+    source, words = Source(paths=files_of(y)), job.describe(result)
+    picture = Image(result.image, spacing, job.operator.unit, source=source, processing=words)
     return replace(result, image=picture)
 
 

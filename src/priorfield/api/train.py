@@ -12,13 +12,14 @@ from priorfield.api.scaling import scaled_to
 from priorfield.api.training_images import Source, TrainingImages
 from priorfield.api.training_noise import EvenNoise
 from priorfield.arrays import Array, Shape, count, format_shape, positive
-from priorfield.atomic import PathLike
 from priorfield.kernels.patches import shrink_detail
 from priorfield.learning.em import adapt_mixture, fit_mixture
 from priorfield.learning.predictors import fit_predictors
 from priorfield.learning.sampling import flip_and_turn, sample_patches, thin_air
+from priorfield.outputs import PathLike
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.implicit import ImplicitMRF
+from priorfield.priors.loading import prior_files
 from priorfield.priors.protocol import Prior
 from priorfield.threads import using_threads
 
@@ -116,6 +117,7 @@ def train(
             prior = _adapted(first, source, patches, covariance, floor)
             credits = "; ".join(filter(None, [credits, first.credits]))
     prior.unit, prior.spacing, prior.credits = source.unit, source.spacing, credits
+    prior._files = [*source.files, *prior_files(start)]
     return prior
 
 

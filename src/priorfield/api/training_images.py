@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from priorfield.api.devices import from_tensor
 from priorfield.api.training_noise import EvenNoise
 from priorfield.arrays import Array, Shape, format_shape, is_dask
-from priorfield.atomic import PathLike
-from priorfield.image import Image, as_image
+from priorfield.image import Image, as_image, files_of
 from priorfield.io import read
-from priorfield.io.formats import find_images, open_volume
+from priorfield.io.formats import everything_in, find_images, open_volume
+from priorfield.outputs import PathLike
 from priorfield.patches import full_window
 from priorfield.progress import track
 from priorfield.volume import SAMPLE_VALUES, Volume
@@ -40,9 +40,10 @@ class TrainingImages:
         joint: bool,
     ) -> None:
         self._patch = patch
+        self.files: list[Path] = []
         self._spacings: list[tuple[float, ...]] = []
         images = itertools.chain.from_iterable(
-            open_all(source, f"image {number}", channel_axis, volumes=len(patch) > 2)
+            open_all(source, f"image {number}", channel_axis, len(patch) > 2, self.files)
             for number, source in enumerate(as_sources(sources))
         )
         first = next(images, None)
@@ -102,9 +103,15 @@ def as_sources(sources: Any) -> Iterable[Any]:
 
 
 def open_all(
-    source: Source, label: str, channel_axis: int | None, volumes: bool
+    source: Source, label: str, channel_axis: int | None, volumes: bool, files: list[Path]
 ) -> Iterator[tuple[str, Image]]:
-    """A folder is one image if patches need `volumes`, and otherwise each file in it is."""
+    """A folder is one image if patches need `volumes`, and otherwise each file in it is.
+
+    Whatever is read is added to `files`.
+    """
+    files += (
+        everything_in(Path(source)) if isinstance(source, str | os.PathLike) else files_of(source)
+    )
     if isinstance(source, str | os.PathLike):
         paths = [Path(source)] if volumes else find_images(Path(source))
         for path in track(paths, "Reading", len(paths)):

@@ -4,6 +4,7 @@ import copy
 import math
 import warnings
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,11 @@ from priorfield.api.scaling import measure_contrast
 from priorfield.api.training_images import Source
 from priorfield.api.tuning_examples import Pair, read_examples
 from priorfield.arrays import count, positive
-from priorfield.atomic import PathLike, check_writable
 from priorfield.extras import require
 from priorfield.learning.examples import Batches, Example, split
+from priorfield.outputs import PathLike, claim_file
 from priorfield.priors.gm_mrf import GMMRF
+from priorfield.priors.loading import prior_files
 from priorfield.priors.protocol import Prior
 from priorfield.priors.schedule import MOST_PASSES
 from priorfield.threads import using_threads
@@ -77,10 +79,13 @@ def tune(
         math.inf if steps is None else count(steps, "steps"),
     )
     path = None if checkpoint is None else Path(checkpoint)
-    if path is not None:
-        check_writable(path, overwrite=True)
-    with using_threads(threads), tuning_engine(checked_device(device or "cpu")) as engine:
-        examples = read_examples(start, images, channel_axis)
+    files = [*start._files, *prior_files(prior)]
+    with (
+        nullcontext() if path is None else claim_file(path, overwrite=True),
+        using_threads(threads),
+        tuning_engine(checked_device(device or "cpu")) as engine,
+    ):
+        examples = read_examples(start, images, channel_axis, files)
         sigmas = _noise_range(noise, examples)
         learned, held = (
             Batches(part, start.patch, sigmas, augment, start.span)
@@ -99,8 +104,10 @@ def tune(
             f"tuning left {ratio:.3f} times the error on validation, so the prior is unchanged"
         )
         warnings.warn(f"{message}; give it more time or more images", stacklevel=2)
-        return copy.copy(start)
-    tuned.name, tuned.tuned_error = None, ratio
+        tuned = copy.copy(start)
+    else:
+        tuned.name, tuned.tuned_error = None, ratio
+    tuned._files = files
     return tuned
 
 

@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from priorfield.api.scaling import check_scale, fitted_scale
 from priorfield.api.training_images import Source, as_sources, open_all
 from priorfield.arrays import format_shape
 from priorfield.fill import fill_gaps
-from priorfield.image import Image
+from priorfield.image import Image, as_image
 from priorfield.learning.examples import Example
 from priorfield.noise.model import Noise
 from priorfield.patches import full_window
@@ -29,13 +29,16 @@ _LARGEST_DIFFERENCE = 7  # in standard deviations, at the 99th percentile, where
 
 
 def read_examples(
-    prior: GMMRF, images: Source | Iterable[Source | Pair], channel_axis: int | None
+    prior: GMMRF,
+    images: Source | Iterable[Source | Pair],
+    channel_axis: int | None,
+    files: list[Path],
 ) -> list[Example]:
     if isinstance(images, tuple) and len(images) == 2 and not isinstance(images[0], tuple | list):
         raise ValueError("give one pair as [(low_dose, full_dose)], or two clean images as a list")
     examples: list[Example] = []
     values = 0
-    for name, noisy, clean in _named(images, channel_axis, volumes=len(prior.patch) > 2):
+    for name, noisy, clean in _named(images, channel_axis, len(prior.patch) > 2, files):
         values += clean.data.size
         if values > MOST_VALUES:
             raise ValueError(
@@ -53,13 +56,13 @@ def read_examples(
 
 
 def _named(
-    images: Any, channel_axis: int | None, volumes: bool
+    images: Any, channel_axis: int | None, volumes: bool, files: list[Path]
 ) -> Iterator[tuple[str, Image | None, Image]]:
     for number, source in enumerate(as_sources(images)):
         is_pair = isinstance(source, tuple | list) and len(source) == 2
         sides = source if is_pair else [source]
         label = f"{'pair' if is_pair else 'image'} {number}"
-        opened = [open_all(side, label, channel_axis, volumes) for side in sides]
+        opened = [open_all(side, label, channel_axis, volumes, files) for side in sides]
         for found in itertools.zip_longest(*opened):
             if None in found:
                 folders = " and ".join(map(os.fspath, sides))
@@ -100,7 +103,7 @@ def _with_noise(prior: GMMRF, example: Example, noisy: Image, clean: Image) -> E
             f"but the full-dose one is {format_shape(clean.shape)}"
         )
     given_prior(prior, noisy.unit, has_channels=True)
-    measured = Measurements(replace(noisy, channel_axis=clean.channel_axis), None, None)
+    measured = Measurements(as_image(noisy, clean.channel_axis), None, None)
     problem, transform = pose(measured, settled_noise(Noise(), measured), None)
     covariance, sigma, levels = problem.patch_noise(prior.patch, prior.channels)
     target, valid = transform.forward(example.clean), example.valid & measured.known

@@ -1,33 +1,52 @@
-"""The command line. Each command is a module."""
+"""The command line. Nothing large is imported before Ctrl-C can be answered in one line."""
 
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 
-from cyclopts import App
+from priorfield import signals
 
-from priorfield.cli import deblur, demo, denoise, inpaint, inspect, reconstruct, train
-from priorfield.cli.console import FAULTS, command_line
-
-app = App(
-    name="priorfield",
-    help="Learn a Markov random field prior from your own images, and restore images with it.",
-    suppress_keyboard_interrupt=False,
-)
-for command in (
-    denoise.denoise,
-    deblur.deblur,
-    inpaint.inpaint,
-    reconstruct.reconstruct,
-    train.train,
-    inspect.inspect,
-    demo.demo,
-):
-    app.command(command)
+_RETRY = 0.1  # seconds
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    received: list[int] = []
+
+    def stop(number: int) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    def stop_again(lost: "sys.UnraisableHookArgs") -> None:
+        """An interrupt that lands in a destructor or a callback from C goes no further."""
+        if received and lost.exc_type is KeyboardInterrupt:
+            timer = threading.Timer(_RETRY, signal.raise_signal, received[:1])
+            timer.daemon = True
+            timer.start()
+        else:
+            usual_hook(lost)
+
+    usual_hook, sys.unraisablehook = sys.unraisablehook, stop_again
+    try:
+        with signals.handling([signal.SIGINT, *signals.ENDINGS], stop):
+            _run(sys.argv[1:] if arguments is None else arguments)
+    except BaseException as error:
+        # Imports and Numba turn an interrupt into errors of their own.
+        if not received and not isinstance(error, KeyboardInterrupt):
+            raise
+        number = next(iter(received), signal.SIGINT)
+        cause = "interrupted" if number == signal.SIGINT else "terminated"
+        print(_line(cause, error), file=sys.stderr)
+        sys.exit(128 + number)
+    finally:
+        sys.unraisablehook = usual_hook
+
+
+def _run(arguments: Sequence[str]) -> None:
+    from priorfield.cli.app import app
+    from priorfield.cli.console import FAULTS, command_line
+
     command_line.set(["priorfield", *arguments])
     try:
         with warnings.catch_warnings():
@@ -36,14 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             )
             app(arguments)
     except FAULTS as error:
-        sys.exit(f"priorfield: {str(error) or 'out of memory'}")
-    except (KeyboardInterrupt, SystemError) as error:
-        if not _is_interrupt(error):
-            raise
-        print("priorfield: interrupted", file=sys.stderr)
-        sys.exit(130)
+        raise SystemExit(_line(str(error) or "out of memory", error)) from None
 
 
-def _is_interrupt(error: BaseException | None) -> bool:
-    """Numba wraps one that arrives as a kernel returns."""
-    return isinstance(error, KeyboardInterrupt) or bool(error and _is_interrupt(error.__cause__))
+def _line(cause: str, error: BaseException) -> str:
+    return "; ".join([f"priorfield: {cause}", *getattr(error, "__notes__", ())])

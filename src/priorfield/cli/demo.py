@@ -7,8 +7,8 @@ import numpy as np
 
 import priorfield as pf
 from priorfield.arrays import rms
-from priorfield.atomic import check_writable, whole_output
 from priorfield.cli.options import Overwrite
+from priorfield.outputs import whole_file
 
 _HEAD_WINDOW = (-60, 140)  # HU
 
@@ -22,11 +22,16 @@ def demo(
         output: The before-and-after picture to write, as PNG.
         noise: The noise to add, in HU.
     """
+    with whole_file(output, overwrite) as file:
+        summary = _draw(file, noise)
+    print(f"{summary} Wrote {output}")
+
+
+def _draw(file: Path, noise: float) -> str:
     from pydicom.data import get_testdata_file
 
     from priorfield.report.figures import plot_images
 
-    check_writable(output, overwrite)
     sigma = pf.Noise(noise).sigma
     scan = pf.read(str(get_testdata_file("J2K_pixelrep_mismatch.dcm", download=False)))
     added = np.random.default_rng(0).normal(0, noise, scan.shape) * scan.valid
@@ -37,6 +42,5 @@ def demo(
     seconds = time.perf_counter() - started
     before, after = (rms((image.data - scan.data)[scan.valid]) for image in (noisy, result.image))
     panels = {f"Noisy: {before:.1f} HU RMSE": noisy, f"Denoised: {after:.1f} HU RMSE": result.image}
-    with whole_output(output, overwrite) as file:
-        plot_images(panels | {"Original": scan}, _HEAD_WINDOW).savefig(file, format="png")
-    print(f"RMSE {before:.1f} HU before, {after:.1f} HU after, in {seconds:.2f} s. Wrote {output}")
+    plot_images(panels | {"Original": scan}, _HEAD_WINDOW).savefig(file, format="png")
+    return f"RMSE {before:.1f} HU before, {after:.1f} HU after, in {seconds:.2f} s."

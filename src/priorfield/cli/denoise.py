@@ -9,9 +9,10 @@ from cyclopts import Parameter
 
 import priorfield as pf
 from priorfield.cli.options import Paths
-from priorfield.cli.restore import DEFAULTS, Restoring
+from priorfield.cli.restore import DEFAULTS, Restoring, settings_of
 from priorfield.cli.streaming import IN_MEMORY, Streaming
 from priorfield.io.formats import open_volume
+from priorfield.outputs import Inputs
 from priorfield.volume import Volume
 
 
@@ -29,6 +30,7 @@ def denoise(
         tissue: A strength for lung, fat, soft or bone, or for a range of values: soft=1.5 or
             -200:200=1.5. It may be repeated; elsewhere the strength is 1.
     """
+    settings = settings_of("denoise", locals())
     if tissue and options.strength != 1:
         raise ValueError("give either --strength or --tissue")
     strength = dict(map(_tissue_strength, tissue)) if tissue else options.strength
@@ -39,17 +41,18 @@ def denoise(
     def keywords(image: "pf.Image") -> dict[str, Any]:
         return more | {"noise": None if level is None else pf.Noise.estimate(image, level)}
 
-    def restore(source: Path, output: str) -> None:
+    def restore(source: Path, output: str, inputs: Inputs) -> None:
         started, volume = time.perf_counter(), open_volume(source, options.series)
         if not streaming.applies(volume, output, options):
-            return options.in_memory(keywords)(source, output)
-        volume = Volume.of(volume, options.channel_axis)
-        result = streaming.run(
-            options, more, volume, level, volume, Path(output), [source.resolve()]
-        )
-        options.summarise(output, result, volume.unit, started)
+            return options.in_memory(keywords, fills_gaps=False)(source, output, inputs)
+        volume = Volume.of(volume, options.channel_axis, options.axes)
+        with streaming.claiming(
+            options, output, volume.header, inputs, settings, options.files(source)
+        ) as draft:
+            result = streaming.run(options, more, volume, level, draft)
+        options.summarise(output, result, volume.header.unit, started)
 
-    options.run(paths, restore)
+    options.run(paths, restore, settings)
 
 
 def _tissue_strength(text: str) -> tuple[str | tuple[float, float], float]:

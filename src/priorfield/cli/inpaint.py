@@ -8,7 +8,7 @@ import numpy as np
 import priorfield as pf
 from priorfield.arrays import Array
 from priorfield.cli.options import Paths
-from priorfield.cli.restore import DEFAULTS, Restoring
+from priorfield.cli.restore import DEFAULTS, Restoring, settings_of
 from priorfield.io.picture import Picture
 
 
@@ -24,13 +24,14 @@ def inpaint(
         missing: An image that is white where pixels are missing, and black elsewhere.
         known: An image that is white where pixels are known, and black elsewhere.
     """
+    settings = settings_of("inpaint", locals())
     path = missing or known
     if path is None or (missing and known):
         raise ValueError("give one mask, with either --missing or --known")
     white = _white_pixels(pf.read(path))
     mask = pf.Mask(white if known else ~white)
     options = replace(options, noise=0.0 if options.noise == "auto" else options.noise)
-    options.run(paths, options.in_memory(lambda _: {"operator": mask}))
+    options.run(paths, options.in_memory(lambda _: {"operator": mask}), settings, path)
 
 
 def _white_pixels(mask: "pf.Image") -> Array:

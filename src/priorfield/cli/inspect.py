@@ -50,8 +50,10 @@ def _prior_facts(prior: "pf.Prior") -> dict[str, object]:
 def _image_facts(image: "pf.Image") -> dict[str, object]:
     values = image.data[image.valid]
     channels = "" if image.channel_axis is None else f", channels on axis {image.channel_axis}"
+    interval = "" if image.interval is None else f", {image.interval:.4g} s between frames"
     facts: dict[str, object] = {
         "shape": format_shape(image.shape) + channels,
+        "axes": image.axes + interval,
         "pixel size": _pixel_size(image.spacing),
         "unit": image.unit or "not named",
         "values": f"{values.min():.6g} to {values.max():.6g}" if values.size else "none",

@@ -10,6 +10,10 @@ Threads = Annotated[int | None, Parameter(help="At most this many threads; by de
 ChannelAxis = Annotated[
     int | None, Parameter(help="The axis that holds channels, for a file that does not say.")
 ]
+Axes = Annotated[
+    str | None,
+    Parameter(help="The axes' names, such as tyx, from t, c, z, y, x and r for repeats."),
+]
 Paths = Annotated[
     str,
     Parameter(

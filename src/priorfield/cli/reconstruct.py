@@ -13,11 +13,13 @@ import priorfield as pf
 from priorfield.arrays import Array, positive
 from priorfield.cli.console import progress_bars
 from priorfield.cli.options import Flag, Series
-from priorfield.cli.restore import Solving
+from priorfield.cli.restore import Solving, settings_of
 from priorfield.cli.streaming import IN_MEMORY, Streaming
-from priorfield.io import check_destination
+from priorfield.header import Header
+from priorfield.io.destination import Destination
 from priorfield.io.formats import format_of, open_volume
 from priorfield.io.table import read_table
+from priorfield.outputs import Inputs
 from priorfield.volume import Volume
 
 if TYPE_CHECKING:
@@ -86,18 +88,20 @@ def reconstruct(
         spacing: The detector's pitch in mm. Without it, values are per pixel.
         fan: For a fan beam, the distances in mm from the source to the axis and to the detector.
     """
+    settings = settings_of("reconstruct", locals())
     from priorfield.api.scan_rows import ScanField, ScanRows
 
     started = time.perf_counter()
-    options.check_report()
+    if options.method == "fbp" and options.report is not None:
+        raise ValueError("a report compares a result with FBP, so it needs another --method")
     with progress_bars():
         raw = _read(source, series)
         views, height, detectors = raw.counts.shape
         raw = replace(
             raw,
             angles=raw.angles if angles is None else _angles(angles, angle_unit, views),
-            flat=raw.flat if flat is None else _field(flat),
-            dark=raw.dark if dark is None else _field(dark),
+            flat=raw.flat if flat is None else _field(flat, raw),
+            dark=raw.dark if dark is None else _field(dark, raw),
             spacing=spacing or raw.spacing,
         )
         if raw.angles is None:
@@ -121,23 +125,22 @@ def reconstruct(
     ]
     print(f"{source}: {'; '.join(filter(None, findings))}", flush=True)
     beam = _beam(raw, scan.centre, fan)
+    steps = dict(zip("zyx", np.multiply(beam.pixel, [raw.aspect, 1, 1]), strict=True))
     shape = (len(rows),) * (len(rows) > 1) + beam.shape
-    about = ((beam.pixel,) * len(shape), "1/mm") if raw.spacing else (None, None)
-    like = Volume(np.broadcast_to(np.float32(0), shape), *about)
-    inputs = [Path(name).resolve() for name in (source, flat, dark) if name and Path(name).exists()]
-    sinogram = Volume(ScanField(scan, "sinogram"))
+    header = Header(shape, "zyx"[-len(shape) :], *((steps, "1/mm") if raw.spacing else ()))
+    files = options.files(source, flat, dark, angles)
+    sinogram = Volume(ScanField(scan, "sinogram"), Header((views, len(rows), detectors), "?yx"))
     per_weight = _open_beam(scan.prepared(slice(len(rows) // 2, len(rows) // 2 + 1))) ** 0.5
     sigma = None if options.noise == "auto" else options.noise * per_weight
     stored = format_of(source) in ("hdf5", "zarr") and options.method != "fbp" and len(rows) > 1
     if streaming.applies(sinogram if stored else None, output, options):
         noise = pf.Noise(sigma, ScanField(scan, "weights"))  # type: ignore[arg-type]
-        result = streaming.run(
-            options, {"operator": beam}, sinogram, noise, like, Path(output), inputs
-        )
+        with streaming.claiming(options, output, header, Inputs(files), settings, files) as draft:
+            result = streaming.run(options, {"operator": beam}, sinogram, noise, draft)
     else:
-        check_destination(output, like, options.overwrite, inputs)
-        with progress_bars():
-            result = _in_memory(scan.prepared(), sigma, beam, like, output, options)
+        destination = Destination.of(output, header, "float32")
+        with options.claiming(destination, Inputs(files)), progress_bars():
+            result = _in_memory(scan.prepared(), sigma, beam, destination, options)
     if result is None:
         print(f"{output}: FBP; {time.perf_counter() - started:.1f} s")
     else:
@@ -149,24 +152,21 @@ def _in_memory(
     scan: "pf.Scan",
     sigma: float | None,
     beam: "Beam",
-    like: Volume,
-    output: str,
+    destination: Destination,
     options: Reconstructing,
 ) -> Any:
     def image(values: Array) -> "pf.Image":
-        return pf.Image(values.reshape(like.shape), like.spacing, like.unit)
+        return pf.Image.of(destination.header, values.reshape(destination.header.shape))
 
     def fbp() -> "pf.Image":
         return image(pf.fbp(scan.sinogram, beam, "shepp-logan", options.threads))
 
     if options.method == "fbp":
-        if options.report is not None:
-            raise ValueError("a report compares a result with FBP, so it needs another --method")
-        pf.write(output, fbp(), options.overwrite)
+        destination.save(fbp(), options.overwrite)
         return None
     result = pf.solve(scan.sinogram, beam, noise=pf.Noise(sigma, scan.weights), **options.keywords)
     result = replace(result, image=image(result.image))
-    pf.write(output, result.image, options.overwrite)
+    destination.save(result.image, options.overwrite)
     if options.report is not None:
         options.write_report(fbp(), result)
     return result
@@ -203,7 +203,7 @@ def _read(source: Path, series: str | None) -> "RawScan":
 
     from priorfield.io.scans import Frames, RawScan, read_scan
 
-    if series is None and source.is_file() and is_hdf5(source) and (scan := read_scan(source)):
+    if source.is_file() and is_hdf5(source) and (scan := read_scan(source, series)):
         return scan
     volume = open_volume(source, series)
     counts = volume.data if volume and len(volume.shape) == 3 else pf.read(source, series).data
@@ -212,12 +212,13 @@ def _read(source: Path, series: str | None) -> "RawScan":
     return RawScan(Frames(counts if len(counts.shape) == 3 else counts[:, None]))
 
 
-def _field(text: str) -> "Frames | float":
+def _field(text: str, raw: "RawScan") -> "Frames | float":
+    """Its images come from the same detector, so they are mirrored as the scan's are."""
     from priorfield.io.scans import Frames
 
     if not Path(text).exists() and re.fullmatch(r"[\d.e+-]+", text):
         return float(text)
-    return Frames(pf.read(text).data)
+    return Frames(pf.read(text).data, mirrored=raw.counts.mirrored)
 
 
 def _angles(text: str, unit: str | None, views: int) -> Array:

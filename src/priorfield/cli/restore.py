@@ -1,9 +1,9 @@
 """What the commands that solve share: their options, and the run from file to file."""
 
-import sys
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,15 +11,36 @@ from cyclopts import Parameter
 from numpy.typing import ArrayLike
 
 import priorfield as pf
-from priorfield.atomic import check_writable
-from priorfield.cli.console import FAULTS, command_line, progress_bars
-from priorfield.cli.options import ChannelAxis, Device, Effort, Flag, Overwrite, Series, Threads
+from priorfield.cli.console import command_line, progress_bars
+from priorfield.cli.options import (
+    Axes,
+    ChannelAxis,
+    Device,
+    Effort,
+    Flag,
+    Overwrite,
+    Series,
+    Threads,
+)
+from priorfield.fill import local_mean
 from priorfield.image import as_image
-from priorfield.io import check_destination
-from priorfield.io.formats import format_of, named_format
+from priorfield.io.destination import Destination
+from priorfield.io.formats import everything_in, format_of, named_format
+from priorfield.outputs import Inputs, claim_file
 
 Keywords = Callable[["pf.Image"], dict[str, Any]]
-Restore = Callable[[Path, str], None]
+Restore = Callable[[Path, str, Inputs], None]
+
+
+def settings_of(command: str, arguments: Mapping[str, Any]) -> str:
+    """All of a command's `arguments` that can change its result, but for the input."""
+    own = {
+        name: one
+        for name, one in arguments.items()
+        if name not in ("paths", "source", "output", "streaming")
+    }
+    own["options"] = replace(own["options"], threads=None, overwrite=False, report=None)
+    return f"{command} {sorted(own.items())}"
 
 
 @Parameter(name="*")
@@ -38,6 +59,8 @@ class Solving:
     """Keep every pixel at 0 or above."""
     iterations: int = 200
     """The most iterations that a minimisation may take."""
+    dtype: Literal["float32"] | None = None
+    """Write fractions of a count, where the input has whole numbers."""
     report: Path | None = None
     """An HTML page to write, which shows what was done."""
     device: Device = None
@@ -55,11 +78,23 @@ class Solving:
         if self.non_negative and (unit or "").casefold() == "hu":
             raise ValueError("--non-negative would erase air, lung and fat, which are below 0 HU")
 
-    def check_report(self) -> None:
-        if self.report is not None:
-            if self.report.suffix.lower() not in (".html", ".htm"):
-                raise ValueError(f"--report needs a name that ends in .html, not {self.report}")
-            check_writable(self.report, self.overwrite)
+    def files(self, *others: Path | str | None) -> list[Path]:
+        """All that is read for the prior, and for these other inputs."""
+        from priorfield.priors.loading import prior_files
+
+        named = (Path(one) for one in others if one is not None)
+        return prior_files(self.prior) + [file for path in named for file in everything_in(path)]
+
+    @contextmanager
+    def claiming(self, destination: Destination, inputs: Inputs) -> Iterator[None]:
+        """The output and the report, so that neither fails after the long work."""
+        with ExitStack() as stack:
+            stack.enter_context(destination.claimed(self.overwrite, inputs))
+            if self.report is not None:
+                if self.report.suffix.lower() not in (".html", ".htm"):
+                    raise ValueError(f"--report needs a name that ends in .html, not {self.report}")
+                stack.enter_context(claim_file(self.report, self.overwrite, inputs))
+            yield
 
     def write_report(self, before: ArrayLike, result: "pf.Result[Any]") -> None:
         if self.report is not None:
@@ -82,56 +117,48 @@ class Solving:
 @dataclass(frozen=True, kw_only=True)
 class Restoring(Solving):
     series: Series = None
+    axes: Axes = None
     channel_axis: ChannelAxis = None
 
-    def run(self, paths: Sequence[str], restore: Restore) -> None:
-        """Restore all but the last of `paths` into the last."""
+    def run(self, paths: Sequence[str], restore: Restore, settings: str, *others: Path) -> None:
+        """Restore all but the last of `paths` into the last. It reads the `others` too."""
         if len(paths) < 2:
             raise ValueError("give an input and an output")
-        *sources, output = paths
+        sources, output = list(map(Path, paths[:-1])), paths[-1]
         if len(sources) > 1:
-            self._restore_many([Path(source) for source in sources], Path(output), restore)
+            from priorfield.cli.batch import restore_all
+
+            if self.report is not None:
+                raise ValueError("--report takes one input at a time")
+            restore_all(sources, Path(output), restore, settings, self.files(*others))
             return
-        source = Path(sources[0])
+        [source] = sources
         is_one = source.is_file() or (source.is_dir() and format_of(source))
         if is_one and Path(output).is_dir() and not named_format(Path(output)):
             output = str(Path(output) / source.name)
-        restore(source, output)
+        restore(source, output, Inputs(self.files(*others)))
 
-    def _restore_many(self, sources: list[Path], folder: Path, restore: Restore) -> None:
-        if self.report is not None:
-            raise ValueError("--report takes one input at a time")
-        if folder.is_file() or (folder.suffix[1:].isalpha() and not folder.is_dir()):
-            raise ValueError(f"several inputs need a folder as the output, not {folder}")
-        folder.mkdir(exist_ok=True)
-        failures, names = [], set()
-        for source in sources:
-            name = source.resolve().name
-            try:
-                if name in names:
-                    raise ValueError("an earlier input has the same name")
-                names.add(name)
-                restore(source, f"{folder / name}{'/' * source.is_dir()}")
-            except FAULTS as error:
-                failures.append(f"\n  {source}: {error}")
-                print(f"{source}: failed", file=sys.stderr)
-        if failures:
-            raise ValueError(f"{len(failures)} of {len(sources)} inputs failed:{''.join(failures)}")
-
-    def in_memory(self, keywords: Keywords) -> Restore:
+    def in_memory(self, keywords: Keywords, fills_gaps: bool = True) -> Restore:
         """Reads a whole image and solves it, with more `keywords`."""
 
-        def restore(source: Path, output: str) -> None:
+        def restore(source: Path, output: str, inputs: Inputs) -> None:
             started = time.perf_counter()
             with progress_bars():
-                image = as_image(pf.read(source, self.series), self.channel_axis)
-                check_destination(output, image, self.overwrite)
-                self.check_report()
+                image = as_image(pf.read(source, self.series), self.channel_axis, self.axes)
                 self.check_unit(image.unit)
-                given: dict[str, Any] = {"noise": self.noise, **self.keywords, **keywords(image)}
-                result = pf.solve(image, **given)
-                pf.write(output, result.image, self.overwrite)
-                self.write_report(image, result)
+                destination = Destination.of(output, image.header, self.dtype)
+                if destination.format == "png" and (image.valid.all() or not fills_gaps):
+                    smooth = local_mean(image.to_planes(image.data), 5)
+                    destination.check_values(image.data, smooth)
+                with self.claiming(destination, inputs):
+                    given: dict[str, Any] = {
+                        "noise": self.noise,
+                        **self.keywords,
+                        **keywords(image),
+                    }
+                    result = pf.solve(image, **given)
+                    destination.save(result.image, self.overwrite)
+                    self.write_report(image, result)
             self.summarise(output, result, image.unit, started)
 
         return restore

@@ -9,10 +9,11 @@ from cyclopts import Parameter
 
 import priorfield as pf
 from priorfield.arrays import positive
-from priorfield.atomic import check_writable
 from priorfield.cli.console import progress_bars
 from priorfield.cli.options import ChannelAxis, Device, Flag, Overwrite, Threads
 from priorfield.extras import require
+from priorfield.io.formats import everything_in
+from priorfield.outputs import Inputs, claim_file
 
 
 def train(
@@ -54,8 +55,9 @@ def train(
         credits: Whom to credit for the images; it is saved with the prior.
         seed: The same seed gives the same prior.
     """
+    from priorfield.priors.loading import prior_files
+
     started = time.perf_counter()
-    check_writable(output, overwrite)
     budget = 600.0 if minutes is None else 60 * positive(minutes, "--minutes")
     if tune:
         require("torch", "torch", "--tune")
@@ -74,7 +76,8 @@ def train(
         "device": device,
         "threads": threads,
     }
-    with progress_bars():
+    read = (file for path in (*sources, low_dose) if path for file in everything_in(path))
+    with claim_file(output, overwrite, Inputs([*read, *prior_files(start)])), progress_bars():
         if tune and start is not None:
             prior: Any = pf.load_prior(start)
             prior.credits = "; ".join(filter(None, [credits, prior.credits]))
@@ -90,7 +93,7 @@ def train(
             if checkpoint.exists():
                 print(f"{checkpoint}: resuming", flush=True)
             prior = pf.tune(prior, images, seconds=budget, checkpoint=checkpoint, **shared)
-    prior.save(output, overwrite)
+        prior.save(output, overwrite)
     seconds, error = time.perf_counter() - started, getattr(prior, "tuned_error", None)
     gain = f", {1 - error:.1%} less error on validation" if error else ""
     print(f"{output}: {prior}, unit {prior.unit or 'not named'}{gain}, {seconds:.1f} s")

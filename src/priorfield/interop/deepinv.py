@@ -10,8 +10,8 @@ from priorfield.api.devices import device_of, from_tensor, like, on_device
 from priorfield.api.prox import prox
 from priorfield.api.solve import denoise
 from priorfield.arrays import Array
-from priorfield.atomic import PathLike
 from priorfield.extras import require
+from priorfield.outputs import PathLike
 from priorfield.priors import protocol
 
 deepinv: Any = require("deepinv", "deepinv", "this plug-in")

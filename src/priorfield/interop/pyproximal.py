@@ -6,8 +6,8 @@ from typing import Any
 from priorfield.api.choose_prior import given_prior
 from priorfield.api.prox import prox
 from priorfield.arrays import Array, non_negative
-from priorfield.atomic import PathLike
 from priorfield.extras import require
+from priorfield.outputs import PathLike
 from priorfield.priors.protocol import Prior
 
 ProxOperator: Any = require("pyproximal", "pyproximal", "this plug-in").ProxOperator

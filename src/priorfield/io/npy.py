@@ -1,11 +1,12 @@
-"""NumPy's `.npy`."""
+"""NumPy's `.npy`, which holds values and says nothing about them."""
 
 from pathlib import Path
 
 import numpy as np
 
+from priorfield.header import Header
 from priorfield.image import Image
-from priorfield.io.source import check_size
+from priorfield.io.source import Request, Write, check_size
 
 
 def read(path: Path, series: str | None) -> Image:
@@ -14,6 +15,13 @@ def read(path: Path, series: str | None) -> Image:
     return Image(np.array(mapped))
 
 
-def write(path: Path, image: Image) -> None:
-    with path.open("wb") as file:
-        np.save(file, image.data)
+def writer(header: Header, request: Request) -> Write:
+    def write(path: Path, image: Image) -> None:
+        values = np.ascontiguousarray(image.data)
+        with path.open("wb") as file:
+            np.lib.format.write_array_header_1_0(
+                file, np.lib.format.header_data_from_array_1_0(values)
+            )
+            file.write(values.data)  # np.save would not say why a write fell short
+
+    return write

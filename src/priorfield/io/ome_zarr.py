@@ -1,16 +1,18 @@
-"""The `multiscales` metadata of OME-Zarr, versions 0.4 and 0.5."""
+"""The `multiscales` metadata of OME-Zarr, up to version 0.5."""
 
-import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from priorfield.image import Image
-from priorfield.io.lengths import millimetres
-from priorfield.volume import Volume
+from priorfield.arrays import Shape
+from priorfield.header import UNNAMED, Header, named_by_labels
+from priorfield.io.attributes import other_attributes, other_facts
+from priorfield.io.units import known_steps, millimetres, seconds
 
-_TYPES = {"T": "time", "C": "channel"}
+_TYPES = {"t": "time", "c": "channel", "r": "repeat"}
+_NAMES = {kind: name for name, kind in _TYPES.items()}
 
 
 def multiscale(attributes: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -18,21 +20,30 @@ def multiscale(attributes: Mapping[str, Any]) -> dict[str, Any] | None:
     return next(iter(attributes.get("ome", attributes).get("multiscales", ())), None)
 
 
-def layout(image: dict[str, Any]) -> tuple[tuple[float, ...] | None, int | None]:
-    """The spacing in mm of the finest level, and the channels' axis."""
-    axes = image["axes"]
+def axes_of(image: dict[str, Any]) -> list[dict[str, Any]]:
+    """Before version 0.4 they were bare names, and before 0.3 always these five."""
+    return [{"name": one} if isinstance(one, str) else one for one in image.get("axes", "tczyx")]
+
+
+def header_in(shape: Shape, attributes: Mapping[str, Any]) -> Header:
+    """Of the finest level."""
+    image = multiscale(attributes)
+    assert image is not None
+    axes = axes_of(image)
     scales = np.ones(len(axes))
     for owner in (image["datasets"][0], image):
         for step in owner.get("coordinateTransformations") or ():
             scales *= step["scale"] if step["type"] == "scale" else 1
-    types = [axis.get("type") for axis in axes]
-    spacing = tuple(
-        float(scale) * millimetres(axis.get("unit"))
-        for axis, scale in zip(axes, scales, strict=True)
-        if axis.get("type") != "channel"
-    )
-    known = not np.isnan(spacing).all()
-    return spacing if known else None, types.index("channel") if "channel" in types else None
+    labels = [_NAMES.get(axis.get("type", ""), axis["name"]) for axis in axes]
+    names = Header.of(shape, named_by_labels(shape, labels)).axes
+    steps = {
+        name: scale * (seconds if name == "t" else millimetres)(axis.get("unit"))
+        for name, axis, scale in zip(names, axes, scales, strict=True)
+    }
+    channels = attributes.get("ome", attributes).get("omero", {}).get("channels", ())
+    channel_names = tuple(str(one["label"]) for one in channels if one.get("label"))
+    facts: dict[str, Any] = other_facts(attributes) | {"channel_names": channel_names}
+    return Header(shape, names, known_steps(steps), **facts)
 
 
 def finest_only(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -43,23 +54,31 @@ def finest_only(attributes: dict[str, Any]) -> dict[str, Any]:
     return attributes | ({"ome": attributes["ome"] | scales} if "ome" in attributes else scales)
 
 
-def describe(image: Image | Volume) -> tuple[dict[str, Any], list[int]]:
+def describe(header: Header) -> tuple[dict[str, Any], list[int]]:
     """A new group's attributes, and the image's axes in the order that the standard requires."""
-    others = [axis for axis in range(len(image.shape)) if axis != image.channel_axis]
-    if len(others) > 4:
-        raise ValueError("OME-Zarr holds at most the axes time, channel, z, y and x")
-    sizes = image.spacing or (math.nan,) * len(others)
-    found = dict(zip("TZYX"[-len(others) :], zip(others, sizes, strict=True), strict=True))
-    if image.channel_axis is not None:
-        found["C"] = image.channel_axis, math.nan
-    names = [name for name in "TCZYX" if name in found]
+    # Every axis needs a name, so those without one follow the convention (time, slices, ...).
+    names = header.axes
+    for free in (name for name in "zt" if name not in header.axes):
+        names = free.join(names.rsplit(UNNAMED, 1))
+    if UNNAMED in names or {"r", "c"} <= set(names):
+        raise ValueError(
+            f"OME-Zarr holds the axes t, z, y, x and either c or r, not {header.axes}; "
+            "write plain Zarr or HDF5"
+        )
+    stored, order = replace(header, axes=names).ordered("tcrzyx")
     axes = [
-        {"name": name.lower(), "type": _TYPES.get(name, "space")}
-        | ({} if math.isnan(found[name][1]) or name == "T" else {"unit": "millimeter"})
-        for name in names
+        {"name": name, "type": _TYPES.get(name, "space")}
+        | ({"unit": "second" if name == "t" else "millimeter"} if name in stored.steps else {})
+        for name in stored.axes
     ]
-    scale = [1.0 if math.isnan(found[name][1]) else found[name][1] for name in names]
+    scale = [stored.steps.get(name, 1.0) for name in stored.axes]
     level = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": scale}]}
-    image_metadata = {"name": "image", "axes": axes, "datasets": [level]}
-    order = [found[name][0] for name in names]
-    return {"ome": {"version": "0.5", "multiscales": [image_metadata]}}, order
+    ome: dict[str, Any] = {
+        "version": "0.5",
+        "multiscales": [{"name": "image", "axes": axes, "datasets": [level]}],
+    }
+    if header.channel_names:
+        # The standard requires a colour and a window, though a store's values are not yet known.
+        shown = {"color": "FFFFFF", "window": {"min": 0, "max": 65535, "start": 0, "end": 65535}}
+        ome["omero"] = {"channels": [{"label": name} | shown for name in header.channel_names]}
+    return {"ome": ome} | other_attributes(header), order

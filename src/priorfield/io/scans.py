@@ -1,5 +1,7 @@
 """Raw CT scans in Data Exchange and NXtomo files."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,11 +10,16 @@ import h5py
 import numpy as np
 
 from priorfield.arrays import Array, Shape
+from priorfield.io.attributes import text, unpacked
+from priorfield.io.formats import reading
 from priorfield.io.hdf5 import Dataset
-from priorfield.io.lengths import millimetres
-from priorfield.io.source import check_size
+from priorfield.io.hdf5_links import member
+from priorfield.io.source import check_size, choose
+from priorfield.io.units import millimetres
 
 _PROJECTION, _FLAT, _DARK = 0, 1, 2  # NXtomo's image_key; 3 marks a frame as invalid
+_KEYS = "instrument/detector/image_key"
+_UNTURNED = 1e-4  # radians; over 5,000 detectors that is half of one
 
 
 @dataclass(frozen=True)
@@ -22,16 +29,28 @@ class Frames:
     data: Any
     """(frames, rows, detectors), or one frame."""
     chosen: Array | None = None
+    order: tuple[int, ...] | None = None
+    """Where the frames, the rows and the detectors lie in `data`, if not in that order."""
+    mirrored: tuple[bool, bool] = (False, False)
+    """Whether the rows, and the detectors, are stored in reverse."""
+
+    @property
+    def _axes(self) -> tuple[int, ...]:
+        return self.order or tuple(range(len(self.data.shape)))
 
     @property
     def shape(self) -> Shape:
-        shape = self.data.shape
+        shape = tuple(self.data.shape[axis] for axis in self._axes)
         return shape if self.chosen is None else (int(self.chosen.sum()), *shape[1:])
 
     def rows(self, rows: slice) -> Array:
-        *frames, height, width = self.data.shape
-        check_size((*frames, len(range(height)[rows]), width))
-        values = np.asarray(self.data[..., rows, :])
+        *frames, height, width = self.shape
+        start, stop, _ = rows.indices(height)
+        check_size((*frames, stop - start, width))
+        region = [slice(None)] * len(self._axes)
+        region[self._axes[-2]] = slice(height - stop, height - start) if self.mirrored[0] else rows
+        values = np.asarray(self.data[tuple(region)]).transpose(self._axes)
+        values = np.flip(values, tuple(axis for axis in (-2, -1) if self.mirrored[axis]))
         return values if self.chosen is None else values[self.chosen]
 
 
@@ -44,26 +63,47 @@ class RawScan:
     dark: Frames | float | None = None
     spacing: float | None = None
     """The detector's pitch in mm."""
+    aspect: float = 1.0
+    """The pitch of its rows, over that."""
 
 
-def read_scan(path: Path) -> RawScan | None:
-    """Without reading its frames, or `None` if the file has neither layout."""
-    try:
-        with h5py.File(path, "r") as file:
-            if "exchange/data" in file:
-                return _data_exchange(file["exchange"])
-            entries = [one for one in file.values() if isinstance(one, h5py.Group)]
-            entries = [one for one in entries if "instrument/detector/image_key" in one]
-            if len(entries) > 1:
-                raise ValueError(f"it holds {len(entries)} scans, not one")
-            return _nxtomo(entries[0]) if entries else None
-    except (OSError, KeyError, ValueError) as error:
-        raise ValueError(f"cannot read {path}: {error}") from error
+def read_scan(path: Path, series: str | None = None) -> RawScan | None:
+    """With its frames unread. `None` if the file has neither layout, or `series` is a dataset."""
+    with reading(path), h5py.File(path, "r") as file:
+        if series is not None and isinstance(file.get(series), h5py.Dataset):
+            return None
+        scans = {name: (kind, (kind, group)) for name, kind, group in _scans(file)}
+        if not scans:
+            return None
+        kind, group = choose(scans, series and _full_name(series, list(scans)))
+        return _nxtomo(group) if kind == "NXtomo" else _data_exchange(group)
+
+
+def _scans(file: Any) -> Iterator[tuple[str, str, Any]]:
+    """Diamond keeps NXtomo in a subentry, and its entry may link to the same detector."""
+    seen = set()
+    for name, entry in _groups(file):
+        if name.startswith("exchange") and "data" in entry:
+            yield name, "Data Exchange", entry
+        inner = [(f"{name}/{key}", one) for key, one in _groups(entry) if _KEYS in one]
+        for path, group in inner or [(name, entry)] * (_KEYS in entry):
+            if group not in seen:
+                seen.add(group)
+                yield path, "NXtomo", group
+
+
+def _groups(parent: Any) -> list[tuple[str, Any]]:
+    return [(name, one) for name, one in parent.items() if isinstance(one, h5py.Group)]
+
+
+def _full_name(series: str, names: list[str]) -> str:
+    """An entry's name will do for its one subentry."""
+    matches = [name for name in names if name.startswith(f"{series.strip('/')}/")]
+    return matches[0] if len(matches) == 1 else series.strip("/")
 
 
 def _units(dataset: Any) -> str:
-    units = dataset.attrs.get("units", "")
-    return (units.decode() if isinstance(units, bytes) else str(units)).strip().lower()
+    return text(dataset.attrs.get("units", dataset.attrs.get("unit", ""))).lower()
 
 
 def _radians(dataset: Any) -> Array:
@@ -73,26 +113,82 @@ def _radians(dataset: Any) -> Array:
     return angles * (1.0 if in_radians else np.pi / 180)
 
 
+def _values(dataset: Any) -> Any:
+    return unpacked(Dataset.of(dataset), dataset.attrs)[0]
+
+
+def _exchanged(dataset: Any, usual: tuple[int, ...] | None = None) -> Frames:
+    """Its `axes` are theta:y:x by default, and y:theta:x in the order of sinograms."""
+    names = text(dataset.attrs.get("axes", "")).lower().split(":")
+    if dataset.ndim != 3 or names == [""]:
+        return Frames(_values(dataset), order=usual if dataset.ndim == 3 else None)
+    others = [axis for axis, name in enumerate(names) if name not in ("y", "x")]
+    if len(names) != 3 or len(others) != 1 or not {"y", "x"} <= set(names):
+        raise ValueError(f"{dataset.name} has the axes {':'.join(names)}, not theta, y and x")
+    return Frames(_values(dataset), order=(others[0], names.index("y"), names.index("x")))
+
+
 def _data_exchange(group: Any) -> RawScan:
-    counts = group["data"]
+    counts = _exchanged(member(group, "data"))
     # Without theta, the format says that the views are evenly spread over half a turn.
-    angles = _radians(group["theta"]) if "theta" in group else np.linspace(0, np.pi, len(counts))
-    flat, dark = (
-        Frames(Dataset.of(group[name])) if name in group else None
-        for name in ("data_white", "data_dark")
-    )
-    return RawScan(Frames(Dataset.of(counts)), angles, flat, dark)
+    views = counts.shape[0]
+    angles = _radians(member(group, "theta")) if "theta" in group else np.linspace(0, np.pi, views)
+
+    def field(name: str) -> Frames | None:
+        if name not in group:
+            return None
+        dataset = member(group, name)
+        is_by_frame = dataset.shape[-2:] == counts.shape[-2:]
+        return _exchanged(dataset, None if is_by_frame else counts.order)
+
+    return RawScan(counts, angles, field("data_white"), field("data_dark"))
 
 
 def _nxtomo(entry: Any) -> RawScan:
     detector = entry["instrument/detector"]
     # ESRF's image_key_control tells alignment views (-1) from the scan's own.
-    keys = detector.get("image_key_control", detector["image_key"])[...]
-    frames = Dataset.of(detector["data"])
-    flat, dark = (Frames(frames, keys == key) if key in keys else None for key in (_FLAT, _DARK))
+    keys = detector.get("image_key_control", member(detector, "image_key"))[...].ravel()
+    values, mirrored = _values(member(detector, "data")), _mirrored(detector)
+    angles = _radians(member(entry, "sample/rotation_angle"))
+    if not len(keys) == len(angles) == values.shape[0]:
+        raise ValueError(
+            f"it has {values.shape[0]} frames, {len(keys)} keys and {len(angles)} angles"
+        )
+    counts, flat, dark = (
+        Frames(values, keys == key, mirrored=mirrored) if key in keys else None
+        for key in (_PROJECTION, _FLAT, _DARK)
+    )
+    if counts is None:
+        raise ValueError("it holds no projections")
     # Behind magnifying optics, ESRF gives the pitch at the sample too.
-    pitch, spacing = entry.get("sample/x_pixel_size", detector.get("x_pixel_size")), None
-    if pitch is not None and millimetres(_units(pitch)) > 0:
-        spacing = float(np.ravel(pitch)[0]) * millimetres(_units(pitch))
-    angles = _radians(entry["sample/rotation_angle"])[keys == _PROJECTION]
-    return RawScan(Frames(frames, keys == _PROJECTION), angles, flat, dark, spacing)
+    holder = entry["sample"] if "sample/x_pixel_size" in entry else detector
+    width, height = (_length(holder.get(f"{name}_pixel_size")) for name in "xy")
+    spacing, aspect = width if width > 0 else None, height / width if width > 0 < height else 1.0
+    return RawScan(counts, angles[keys == _PROJECTION], flat, dark, spacing, aspect)
+
+
+def _length(dataset: Any) -> float:
+    return (
+        math.nan if dataset is None else np.ravel(dataset)[0].item() * millimetres(_units(dataset))
+    )
+
+
+def _mirrored(detector: Any) -> tuple[bool, bool]:
+    """A half turn about x reverses the rows, one about y the detectors, and one about z both."""
+    rows, columns = (bool(np.any(detector.get(f"{name}_flipped", False))) for name in "yx")
+    turns = [
+        one
+        for one in detector.get("transformations", {}).values()
+        if one is not None and text(one.attrs.get("transformation_type", "")) == "rotation"
+    ]
+    signs = np.ones(3) if turns else np.where([columns, rows, False], -1, 1)
+    for turn in turns:
+        angle = np.ravel(turn)[0] * (1 if _units(turn).startswith("rad") else np.pi / 180)
+        axis = np.abs(turn.attrs["vector"]) > 0
+        if abs(np.sin(angle)) > _UNTURNED or (np.cos(angle) < 0 and axis.sum() != 1):
+            raise ValueError(
+                f"its detector is turned by {np.rad2deg(angle):g} degrees ({turn.name}); "
+                "only half turns about x, y and z are understood"
+            )
+        signs = signs * np.where(axis, 1, np.sign(np.cos(angle)))
+    return bool(signs[1] < 0), bool(signs[0] < 0)

@@ -1,22 +1,25 @@
-"""What the readers share: the record of where an image came from, and limits and choices."""
+"""What the formats share: the record of where an image came from, and limits and choices."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import TypeVar
 
 from priorfield.arrays import Shape, format_shape
-from priorfield.image import Image, axis_names
-from priorfield.volume import Volume
+from priorfield.header import Header
+from priorfield.image import Image
 
 Choice = TypeVar("Choice")
+Kind = TypeVar("Kind", bound="Source")
+Write = Callable[[Path, Image], None]
 
 MOST_VALUES = 2**31
-UNFINISHED = "priorfield_unfinished"
-"""The attribute that marks a half-written store, and holds its progress."""
+DEFLATE = 1032
+"""The most bytes that one deflated byte can stand for."""
+_ANY_CODEC = 2**14  # values a byte; only a blank image packs more tightly
+_HARMLESS = 2**24  # values that any file may claim
+UNFINISHED = "it is unfinished; repeat the command that was writing it"
 
 
 @dataclass(kw_only=True)
@@ -25,17 +28,50 @@ class Source:
 
     paths: list[Path] = field(default_factory=list)
     """Everything that was read, which no output may replace."""
+    as_read: Header | None = None
+    is_uneven: bool = False
+    """Whether the slices have places that no one spacing gives."""
 
-    @property
-    def private(self) -> list[str]:
-        """Words that would identify a patient."""
-        return []
+
+@dataclass(frozen=True)
+class Request:
+    """What a writer is told, besides the image's header."""
+
+    name: str
+    """Of the file, in lower case."""
+    floats: bool = False
+    """Whether to write float32, whatever the source's type."""
+    stack: Header | None = None
+    """For one file of a folder, the header of them all."""
+    stamp: str = ""
+    """For one file of a folder, a mark to put near its start."""
+
+
+def template(header: Header, kind: type[Kind]) -> Kind | None:
+    """The image's source, if that is of this `kind` and its metadata is still true."""
+    source = header.source
+    holds = isinstance(source, kind) and source.as_read and source.as_read.describes_as(header)
+    return source if holds else None
 
 
 def check_size(shape: Shape) -> None:
     """Call it on a header's claim, before anything is allocated."""
     if math.prod(map(int, shape)) > MOST_VALUES:
         raise ValueError(f"it claims {format_shape(shape)} values; the limit is {MOST_VALUES:,}")
+
+
+def least_bytes(shape: Shape, values_a_byte: float = _ANY_CODEC) -> float:
+    values = math.prod(map(int, shape))
+    return values / values_a_byte if values > _HARMLESS else 0
+
+
+def check_stored(shape: Shape, size: int, values_a_byte: float = _ANY_CODEC) -> None:
+    """Likewise, with the `size` in bytes of what is there to decode."""
+    if size < least_bytes(shape, values_a_byte):
+        raise ValueError(
+            f"it is truncated or empty: it claims {format_shape(shape)} values, and for its "
+            f"{size:,} bytes the limit is {max(int(size * values_a_byte), _HARMLESS):,}"
+        )
 
 
 def choose(options: Mapping[str, tuple[str, Choice]], series: str | None) -> Choice:
@@ -49,31 +85,3 @@ def choose(options: Mapping[str, tuple[str, Choice]], series: str | None) -> Cho
     problem = f"it holds {len(options)} series" if series is None else f"it has no series {series}"
     lines = "".join(f"\n  {name}: {about}" for name, (about, _) in options.items())
     raise ValueError(f"{problem}; choose one with series= (--series):{lines}")
-
-
-def check_finished(attributes: Mapping[str, Any]) -> None:
-    if UNFINISHED in attributes:
-        raise ValueError("it is unfinished; repeat the command that was writing it, which resumes")
-
-
-def spacing_in(
-    attributes: Mapping[str, Any], names: Sequence[str | None]
-) -> tuple[tuple[float, ...] | None, int | None]:
-    """The spacing, from Fiji's and ilastik's `element_size_um`, and the channels' axis."""
-    labels = [(name or "").lower() for name in names]
-    channel_axis = labels.index("c") if "c" in labels else None
-    labels = [label for label in labels if label != "c"]
-    if "element_size_um" not in attributes:
-        return None, channel_axis
-    sizes = np.r_[np.full(len(labels), np.nan), attributes["element_size_um"]][-len(labels) :]
-    spacing = np.where(np.equal(labels, "t") | (sizes <= 0), np.nan, sizes / 1000)
-    return tuple(spacing.tolist()), channel_axis
-
-
-def size_attributes(image: Image | Volume) -> tuple[dict[str, Any], list[str]]:
-    """What `spacing_in` reads: the attributes, with the unit, and the axes' names."""
-    attributes: dict[str, Any] = {"units": image.unit} if image.unit else {}
-    if image.spacing is not None:
-        attributes["element_size_um"] = (1000 * np.nan_to_num(image.spacing[-3:])).tolist()
-    names = axis_names(len(image.shape), image.spacing, image.channel_axis)
-    return attributes, list(names.lower().replace("q", " "))

@@ -8,6 +8,9 @@ import numpy as np
 from priorfield.arrays import Array
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+_NO_VALUE = re.compile(
+    r"#.*|n/?a|n\.a\.|null|none|missing|err(or)?|[-?*.\u2013\u2014]+", re.IGNORECASE
+)
 
 
 def read_table(path: Path) -> Array:
@@ -22,14 +25,18 @@ def read_table(path: Path) -> Array:
 def _parse(text: str) -> Array:
     """Rows of numbers. Empty rows, `#` comments and titles above the numbers are passed over."""
     rows: list[list[float]] = []
+    titles: list[tuple[int, str]] = []
     for number, line in enumerate(text.splitlines(), start=1):
-        cells = _cells(line)
+        cells, separator = _cells(line)
         numeric = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
         # A title may hold a number, but it starts with a word and is at least half words.
         parts = re.split(r"[\s,;|]+", " ".join(cells))
         mostly_words = sum(bool(_NUMBER.fullmatch(part)) for part in parts) <= len(parts) / 2
         if not cells or (not rows and not numeric[0] and mostly_words):
+            titles += [(number, line)] * bool(cells)
             continue
+        for title in () if rows else titles:
+            _check_title(*title, separator, len(cells))
         if not all(numeric):
             raise ValueError(f"line {number} has {cells[numeric.index(False)]!r}, not a number")
         if rows and len(cells) != len(rows[0]):
@@ -46,21 +53,30 @@ def _parse(text: str) -> Array:
     return np.array(rows)
 
 
-def _cells(line: str) -> list[str]:
-    """Without quotes, brackets or a comment. A spreadsheet's #DIV/0! is no comment."""
+def _check_title(number: int, line: str, separator: str, width: int) -> None:
+    """One that is cut like the rows, and holds a number or stands for one, is a damaged row."""
+    cells, own = _cells(line)
+    if (own, len(cells)) == (separator, width) and any(
+        _NUMBER.fullmatch(cell) or _NO_VALUE.fullmatch(cell) for cell in cells
+    ):
+        raise ValueError(f"line {number} has {cells[0]!r}, not a number")
+
+
+def _cells(line: str) -> tuple[list[str], str]:
+    """And their separator. Quotes, brackets and a comment go, but #DIV/0! is no comment."""
     line = (
         re.sub(r"""#(?![A-Z/0]+[!?]|N/A).*|["'\[\]]""", "", line)
         .replace("\N{MINUS SIGN}", "-")
         .strip()
     )
     if not line.strip(",;| \t"):
-        return []
+        return [], ""
     # Where something else separates the numbers, a comma inside one is its decimal mark.
     for separator in (r"\s*;\s*", r"\s*\|\s*", r"(?<=[^,\s])\s+(?=[^,\s])", r"\s*,\s*"):
         cells = re.split(separator, line.strip(",;| \t"))
         if len(cells) > 1:
             break
-    return cells
+    return cells, separator
 
 
 def _numbered(rows: list[list[float]]) -> bool:

@@ -1,6 +1,7 @@
 """A Zarr array, or the finest level of an OME-Zarr image."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +10,28 @@ import numpy as np
 from priorfield.arrays import Array, Shape, format_shape
 from priorfield.blocks import Region
 from priorfield.extras import require
-from priorfield.image import Image
-from priorfield.io import ome_zarr
+from priorfield.header import UNNAMED, Header
+from priorfield.io import attributes, ome_zarr
+from priorfield.io.formats import DRAFT
 from priorfield.io.source import (
     UNFINISHED,
+    Request,
     Source,
-    check_finished,
+    check_stored,
     choose,
-    size_attributes,
-    spacing_in,
+    least_bytes,
+    template,
 )
+from priorfield.outputs import entries, files_below, is_store
 from priorfield.volume import Volume
 
 zarr = require("zarr", "dask", "Zarr")
 
+_MARK = "priorfield_unfinished"  # it holds the progress
 _ORDER = "priorfield_axes"  # while unfinished: where the image's axes lie in the store
 _LARGEST_CHUNK = 2**21  # values
+_METADATA = "zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata"
+_CHUNKS = re.compile(r"(c|\d+)(\.\d+)*")
 
 
 @dataclass(kw_only=True)
@@ -32,82 +39,124 @@ class Zarr(Source):
     version: int
     attributes: dict[str, Any]
     """Of the array, or of the OME group."""
+    labels: list[str]
 
 
-def _images(node: Any) -> dict[str, tuple[str, tuple[Any, Any]]]:
-    """By their paths: a description, the array, and the node that holds the metadata."""
-    if isinstance(node, zarr.Array):
-        array = node
-    elif image := ome_zarr.multiscale(node.attrs):
-        array = node[image["datasets"][0]["path"]]
-    else:
-        return {key: one for _, member in node.members() for key, one in _images(member).items()}
-    usable = array.ndim >= 2 and array.dtype.kind in "biuf"
-    about = f"{format_shape(array.shape)} {array.dtype}"
-    return {node.path: (about, (array, node))} if usable else {}
+def _members(path: Path) -> list[Path]:
+    """The library's own list warns of every other file."""
+    return [one for one in entries(path) if is_store(one) and not one.name.startswith(DRAFT)]
 
 
-def holds_more(path: Path) -> bool:
-    """Than one array, or than the levels of one OME image."""
-    root = zarr.open(path, mode="r")
-    if isinstance(root, zarr.Array):
-        return False
-    arrays = {name for name, one in root.members(max_depth=None) if isinstance(one, zarr.Array)}
-    if image := ome_zarr.multiscale(root.attrs):
-        return bool(arrays - {level["path"] for level in image["datasets"]})
-    return len(arrays) > 1
+def _images(path: Path, name: str = "") -> dict[str, tuple[str, tuple[Path, Path]]]:
+    """By their names: a description, the array, and the node that holds the metadata."""
+    node, folder = zarr.open(path, mode="r"), path
+    if image := ome_zarr.multiscale(node.attrs):
+        folder = path / image["datasets"][0]["path"]
+        node = zarr.open(folder, mode="r")
+    if not isinstance(node, zarr.Array):
+        found = (_images(one, f"{name}/{one.name}".lstrip("/")) for one in _members(path))
+        return {key: one for images in found for key, one in images.items()}
+    usable = node.ndim >= 2 and node.dtype.kind in "biuf"
+    return {name: (f"{format_shape(node.shape)} {node.dtype}", (folder, path))} if usable else {}
+
+
+def _stored_bytes(folder: Path, enough: float) -> int:
+    """It stops counting at `enough`, since a store can have millions of files."""
+    size = 0
+    for file in files_below(folder) if enough else ():
+        if (size := size + file.stat().st_size) >= enough:
+            break
+    return size
 
 
 def open_volume(path: Path, series: str | None) -> Volume:
-    root = zarr.open(path.resolve(), mode="r")
-    check_finished(root.attrs)
-    array, owner = choose(_images(root), series and series.strip("/"))
-    check_finished(array.attrs)
-    attributes = owner.attrs.asdict()
-    if image := ome_zarr.multiscale(attributes):
-        spacing, channel_axis = ome_zarr.layout(image)
+    if read_mark(path) is not None:
+        raise ValueError(UNFINISHED)
+    folder, owner = choose(_images(path.resolve()), series and series.strip("/"))
+    array, found = zarr.open(folder, mode="r"), zarr.open(owner, mode="r").attrs.asdict()
+    if _MARK in array.attrs:
+        raise ValueError(UNFINISHED)
+    check_stored(array.shape, _stored_bytes(folder, least_bytes(array.shape)))
+    version = array.metadata.zarr_format
+    names = found.get("_ARRAY_DIMENSIONS") or getattr(array.metadata, "dimension_names", None)
+    labels = [name or "" for name in names or [""] * array.ndim]
+    if version == 2 and "scale_factor" in found and array.fill_value is not None:
+        found["_FillValue"] = array.fill_value  # where xarray keeps it in that version
+    values, found = attributes.unpacked(array, found)
+    if ome_zarr.multiscale(found):
+        header = ome_zarr.header_in(array.shape, found)
     else:
-        names = attributes.get("_ARRAY_DIMENSIONS") or getattr(
-            array.metadata, "dimension_names", ()
-        )
-        spacing, channel_axis = spacing_in(attributes, names or [""] * array.ndim)
-    unit = attributes.get("units")
-    source = Zarr(version=array.metadata.zarr_format, attributes=attributes)
-    return Volume(array, spacing, unit if isinstance(unit, str) else None, channel_axis, source)
+        header = attributes.header_in(array.shape, labels, found)
+    source = Zarr(version=version, attributes=found, labels=labels)
+    return Volume(values, replace(header, source=source))
 
 
-def create(path: Path, like: Image | Volume, block: Shape) -> None:
+def replaced(path: Path) -> list[str]:
+    """The entries that make the one image in the folder. Any others are the user's."""
+    if not is_store(path):
+        if any(not one.name.startswith(DRAFT) for one in entries(path)):
+            raise FileExistsError(f"will not replace {path}: it is not a Zarr store")
+        return []
+    root = zarr.open(path, mode="r")
+    if isinstance(root, zarr.Array):
+        own = [entry for entry in entries(path) if _CHUNKS.fullmatch(entry.name)]
+    else:
+        own, image = _members(path), ome_zarr.multiscale(root.attrs)
+        levels = {path / level["path"] for level in image["datasets"]} if image else set()
+        arrays = _arrays(path)
+        if arrays - levels if image else len(arrays) > 1:
+            raise FileExistsError(f"will not replace {path}: it holds more than one dataset")
+    return [name for name in _METADATA if (path / name).exists()] + [entry.name for entry in own]
+
+
+def _arrays(path: Path) -> set[Path]:
+    if isinstance(zarr.open(path, mode="r"), zarr.Array):
+        return {path}
+    return {array for member in _members(path) for array in _arrays(member)}
+
+
+def describe(header: Header, request: Request) -> tuple[int, dict[str, Any], list[str], list[int]]:
+    """The new store's version, attributes and labels, and where the image's axes lie in it."""
+    source = header.source if isinstance(header.source, Zarr) else None
+    same, order = template(header, Zarr), list(range(len(header.shape)))
+    was_ome = source and ome_zarr.multiscale(source.attributes)
+    if same and was_ome:
+        return same.version, ome_zarr.finest_only(same.attributes), [], order
+    if was_ome or request.name.endswith(".ome.zarr"):
+        found, order = ome_zarr.describe(header)
+        return 3, found, [], order
+    if same:
+        return same.version, same.attributes, same.labels, order
+    found = attributes.unrelated(source.attributes if source else {})
+    labels = [f"dim_{n}" if name == UNNAMED else name for n, name in enumerate(header.axes)]
+    return source.version if source else 3, found | attributes.attributes_of(header), labels, order
+
+
+def create(path: Path, header: Header, request: Request, block: Shape) -> None:
     """An unfinished store of float32, with chunks that fit in a `block`."""
-    source = like.source if isinstance(like.source, Zarr) else None
-    order, attributes = list(range(len(like.shape))), source.attributes if source else {}
-    if ome_zarr.multiscale(attributes):
-        attributes = ome_zarr.finest_only(attributes)
-    elif path.name.lower().endswith(".ome.zarr"):
-        source, (attributes, order) = None, ome_zarr.describe(like)
-    elif source is None:
-        attributes, names = size_attributes(like)
-        attributes["_ARRAY_DIMENSIONS"] = [name.strip() or f"q{n}" for n, name in enumerate(names)]
+    version, found, labels, order = describe(header, request)
     chunks = list(block)
     for axis, side in enumerate(block):
         chunks[axis] = max(side // -(-int(np.prod(chunks)) // _LARGEST_CHUNK), 1)
-    attributes = attributes | ({"units": like.unit} if like.unit else {})
-    attributes |= {UNFINISHED: "{}", _ORDER: order}
-    version = source.version if source else 3
+    found = found | {_MARK: "{}", _ORDER: order}
     layout = {
-        "shape": [like.shape[axis] for axis in order],
+        "shape": [header.shape[axis] for axis in order],
         "chunks": [chunks[axis] for axis in order],
         "dtype": "float32",
         "fill_value": np.nan,  # other programs do not know our mark, and 0 would pass for data
     }
-    if image := ome_zarr.multiscale(attributes):
-        group = zarr.create_group(path, zarr_format=version, attributes=attributes)
+    if image := ome_zarr.multiscale(found):
+        labels = [axis["name"] for axis in ome_zarr.axes_of(image)]
+    if version == 3 and any(labels):
+        layout["dimension_names"] = [label or None for label in labels]
+    if image:
         if version == 2:
             layout["chunk_key_encoding"] = {"name": "v2", "separator": "/"}
-        else:
-            layout["dimension_names"] = [axis["name"] for axis in image["axes"]]
-        group.create_array("0", **layout, attributes={UNFINISHED: "{}"})
+        group = zarr.create_group(path, zarr_format=version, attributes=found)
+        group.create_array("0", **layout, attributes={_MARK: "{}"})
     else:
-        zarr.create_array(path, zarr_format=version, attributes=attributes, **layout)
+        found |= {"_ARRAY_DIMENSIONS": labels} if version == 2 and any(labels) else {}
+        zarr.create_array(path, zarr_format=version, attributes=found, **layout)
 
 
 def _open(path: Path) -> tuple[Any, Any]:
@@ -122,13 +171,14 @@ def store(path: Path, region: Region, values: Array) -> None:
 
 
 def read_mark(path: Path) -> str | None:
-    return zarr.open(path, mode="r").attrs.get(UNFINISHED)
+    return zarr.open(path, mode="r").attrs.get(_MARK) if is_store(path) else None
 
 
 def write_mark(path: Path, mark: str | None) -> None:
+    """`None` finishes the store."""
     root, array = _open(path)
     if mark is not None:
-        root.attrs[UNFINISHED] = mark
+        root.attrs[_MARK] = mark
         return
     for node in (array, root):
-        node.attrs.put({k: v for k, v in node.attrs.items() if k not in (UNFINISHED, _ORDER)})
+        node.attrs.put({k: v for k, v in node.attrs.items() if k not in (_MARK, _ORDER)})

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 
 from priorfield.arrays import Shape
-from priorfield.atomic import whole_output
 from priorfield.learning.examples import Batches, Example
 from priorfield.learning.optimiser import Optimiser
 from priorfield.learning.unrolled import Unrolled, first_schedule, log_error
+from priorfield.outputs import whole_file
 from priorfield.patches import patch_steps
 from priorfield.priors.engine import NUMBA
 from priorfield.priors.estimator import Estimator, mixture_for
@@ -101,8 +101,8 @@ class Run:
             "model": self.model.state_dict(),
             "optimiser": self._optimiser.state_dict(),
         }
-        with whole_output(path, overwrite=True) as draft:
-            torch.save(state, draft)
+        with whole_file(path, overwrite=True) as draft, draft.open("wb") as file:
+            torch.save(state, file)
 
     def _resume(self, path: Path) -> None:
         try:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from priorfield.arrays import Array, Shape, finite_array, format_shape
 from priorfield.fill import fill_gaps
+from priorfield.image import files_of
 from priorfield.operators.protocol import Linear, Operator
 
 Boundary = Literal["unknown", "wrap", "reflect"]
@@ -30,7 +31,7 @@ class Blur(Operator):
             raise ValueError("the kernel is all zero")
         if boundary not in get_args(Boundary):
             raise ValueError(f"boundary must be one of {get_args(Boundary)}, but is {boundary!r}")
-        self.boundary = boundary
+        self.boundary, self.files = boundary, files_of(kernel)
         self.axes = self.kernel.ndim
         self._margins = [((side - 1) // 2, side // 2) for side in self.kernel.shape]
         self._inside: Any = (

@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from priorfield.arrays import Array, format_shape, real_array
 from priorfield.fill import fill_gaps
+from priorfield.image import files_of
 from priorfield.operators.protocol import Identity, Linear, Pace
 
 
@@ -22,7 +23,7 @@ class Mask(Identity):
         if not flags.any():
             raise ValueError("the mask leaves no pixel known")
         self.known = self.measured = flags.astype(bool)
-        self.axes = flags.ndim
+        self.axes, self.files = flags.ndim, files_of(known)
 
     @property
     def pace(self) -> Pace:

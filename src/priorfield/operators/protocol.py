@@ -2,12 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from priorfield.arrays import Array, Shape, rms
+from priorfield.outputs import PathLike
 
 Linear = Callable[[Array], Array]
 Proximal = Callable[[Array, float, Array], Array]
@@ -50,6 +51,8 @@ class Operator(ABC):
     """The image's, if it is not that of the measurements."""
     noise_block: tuple[int, int] = (8, 8)
     """The blocks of measurements from which their noise is estimated."""
+    files: Sequence[PathLike] = ()
+    """Those that it was made from, which no result may replace."""
 
     @property
     def pace(self) -> Pace:

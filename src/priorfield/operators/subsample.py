@@ -1,12 +1,14 @@
 """A coarser grid."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from priorfield.arrays import Array, count, format_shape
+from priorfield.arrays import Array, Shape, count, format_shape
 from priorfield.fill import fill_gaps
+from priorfield.header import Header
 from priorfield.operators.protocol import Linear, Operator
 
 
@@ -26,6 +28,16 @@ class Subsample(Operator):
         self.average = average
         self.axes = len(self.factors)
         self._kept: Any = (..., *(slice(None, None, one) for one in self.factors))
+
+    def enlarged(self, header: Header, shape: Shape) -> Header:
+        """That of the image, from that of its measurements."""
+        factors = dict(zip(header.axes.replace("c", "")[::-1], self.factors[::-1], strict=False))
+        steps = {name: step / factors.get(name, 1) for name, step in header.steps.items()}
+        scales = np.array([1 / factors.get(name, 1) for name in "xyz"])
+        to_coarse = np.diag([*scales, 1.0])
+        to_coarse[:3, 3] = self.average * (scales - 1) / 2  # a mean lies in the middle of its block
+        affine = None if header.affine is None else header.affine @ to_coarse
+        return replace(header, shape=shape, steps=steps, affine=affine)
 
     def forward(self, x: Array) -> Array:
         x = np.asarray(x)

@@ -5,7 +5,7 @@ import functools
 import os
 from pathlib import Path
 
-from priorfield.atomic import PathLike
+from priorfield.outputs import PathLike
 from priorfield.priors import gm_mrf, implicit  # noqa: F401  (they add their kinds)
 from priorfield.priors.pairwise import QGGMRF
 from priorfield.priors.protocol import Prior
@@ -16,6 +16,19 @@ SHIPPED = Path(__file__).parent / "shipped"
 
 def shipped_names() -> list[str]:
     return [*sorted(path.stem for path in SHIPPED.glob("*.npz")), QGGMRF.kind]
+
+
+def public_name(prior: Prior) -> str:
+    """For reports and headers, which leave out the name of a user's file."""
+    return str(prior.name) if prior.name in shipped_names() else str(prior)
+
+
+def prior_files(source: object) -> list[Path]:
+    """The file that `load_prior` would open, if it is a user's."""
+    is_shipped = isinstance(source, str) and source.lower() in shipped_names()
+    return (
+        [Path(source).resolve()] if isinstance(source, str | os.PathLike) and not is_shipped else []
+    )
 
 
 def load_prior(source: PathLike) -> Prior:

@@ -3,14 +3,15 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
 
 from priorfield.arrays import Array, Shape, positive
-from priorfield.atomic import PathLike
+from priorfield.outputs import Inputs, PathLike
 from priorfield.priors.record import Record
 
 
@@ -48,6 +49,8 @@ class Prior(ABC):
     channels: int = 1
     channel_axis: int = -1
     """Where the arrays given to a prior of several channels have them."""
+    _files: Sequence[Path] = ()
+    """Those that it has just learned from, which saving it must not replace."""
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
@@ -104,7 +107,7 @@ class Prior(ABC):
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write a file that `load_prior` opens."""
         about = {key: getattr(self, key) for key in ("unit", "spacing", "credits", "span")}
-        Record(self.kind, about, *self._contents()).write(path, overwrite)
+        Record(self.kind, about, *self._contents()).write(path, overwrite, Inputs(self._files))
 
     @classmethod
     def from_record(cls, record: Record) -> Self:

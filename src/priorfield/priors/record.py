@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from priorfield.arrays import Array
-from priorfield.atomic import PathLike, whole_output
+from priorfield.outputs import Inputs, PathLike, whole_file
 
 FORMAT_VERSION = 2
 LARGEST_FILE = 2**31  # bytes, unpacked
@@ -25,10 +25,10 @@ class Record:
     settings: dict[str, Any]
     arrays: dict[str, Array]
 
-    def write(self, path: PathLike, overwrite: bool) -> None:
+    def write(self, path: PathLike, overwrite: bool, inputs: Inputs) -> None:
         header = {"format_version": FORMAT_VERSION, "kind": self.kind, "settings": self.settings}
         arrays: dict[str, Any] = {"metadata": json.dumps(header | self.about), **self.arrays}
-        with whole_output(path, overwrite) as draft, draft.open("wb") as file:
+        with whole_file(path, overwrite, inputs) as draft, draft.open("wb") as file:
             np.savez_compressed(file, **arrays)
 
     @classmethod

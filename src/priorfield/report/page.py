@@ -4,8 +4,6 @@ import base64
 import html
 import io
 import json
-import re
-import shlex
 from collections.abc import Iterator, Sequence
 from importlib import metadata, resources
 from string import Template
@@ -16,10 +14,12 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from priorfield.arrays import Array, format_shape, rms
-from priorfield.atomic import PathLike, whole_output
-from priorfield.image import Image, as_image
+from priorfield.image import Image, as_image, files_of
 from priorfield.noise.model import Noise
+from priorfield.outputs import Inputs, PathLike, whole_file
 from priorfield.priors.gm_mrf import GMMRF
+from priorfield.priors.loading import shipped_names
+from priorfield.report.command import without_paths
 from priorfield.report.diagnostics import plot_levels, plot_spectra
 from priorfield.report.figures import plot_images
 from priorfield.report.priors import class_colours
@@ -44,18 +44,17 @@ def write_report(
 ) -> None:
     """Write the page for `result = solve(before)`, with the `command` that repeats the run.
 
-    Of the input's header it shows only sizes and the unit, and it leaves out any word of the
-    command that holds the patient's name or ID.
+    Of the input's header it shows only sizes and the unit, and of the command only its options and
+    those of their values that cannot be paths.
     """
     first = as_image(before, getattr(result.image, "channel_axis", None))
     last = as_image(result.image, first.channel_axis)
     if first.shape != last.shape:
         raise ValueError("a report needs measurements of the same shape as the result")
-    private = getattr(first.source, "private", [])
     planes = _Planes(first, last)
     in_hu = first.unit == "HU" or (result.prior.unit == "HU")
     rows = (
-        f"<tr><th>{name}</th><td>{html.escape(_without(private, str(fact)))}</td></tr>"
+        f"<tr><th>{name}</th><td>{html.escape(str(fact))}</td></tr>"
         for name, fact in _facts(first, last, result).items()
     )
     figures = (
@@ -64,34 +63,25 @@ def write_report(
         for title, figure in _figures(planes, result, in_hu)
         if figure is not None
     )
-    words = ("FILE" if _without(private, word) != word else word for word in command)
     page = Template(
         resources.files(__package__).joinpath("page.html").read_text("utf-8")
     ).substitute(
         facts="\n".join(rows),
         figures="\n".join(figures),
-        command=html.escape(shlex.join(words) or "It was run from Python."),
+        command=html.escape(without_paths(command) or "It was run from Python."),
         data=json.dumps(planes.to_json(in_hu)),
     )
-    with whole_output(path, overwrite) as draft:
+    with whole_file(path, overwrite, Inputs([*files_of(first), *files_of(last)])) as draft:
         draft.write_text(page, "utf-8", "replace")
-
-
-def _without(private: list[str], text: str) -> str:
-    for word in private:
-        # An initial would match nearly anything.
-        pattern = re.escape(word) if len(word) > 2 else rf"(?<![\w.-]){re.escape(word)}(?![\w])"
-        text = re.sub(pattern, "...", text, flags=re.IGNORECASE)
-    return text
 
 
 def _facts(before: Image, after: Image, result: Result[Any]) -> dict[str, object]:
     change = (after.data - before.data)[before.valid]
-    unit = before.unit or ""
+    unit, is_shipped = before.unit or "", result.prior.name in shipped_names()
     return {
         "Shape": format_shape(before.shape),
         "Noise": result.noise.describe(unit),
-        "Prior": f"{result.prior.name or 'your own'}: {result.prior}",
+        "Prior": f"{result.prior.name if is_shipped else 'your own'}: {result.prior}",
         "Strength": result.strength,
         "Converged": "yes" if result.converged else "no",
         "Change": f"{rms(change):.3g} {unit} RMS, {change.mean():+.2g} on average"
@@ -157,7 +147,9 @@ def _figures(
     )
     weights: Array | float = 1.0
     if noise.weights is not None and noise.weights.shape == planes.shape[len(place) - len(own) :]:
-        weights = noise.weights[planes.crop][own]
+        # They may be lazy, and then take only a slice for each axis.
+        region = (*(slice(n, n + 1) for n in own), *planes.crop[1:])
+        weights = np.asarray(noise.weights[region]).reshape(after.shape)
     yield "The noise's standard deviation", plot_levels(noise, after, weights, valid)
     yield (
         "The spectrum of flat regions",

@@ -1,6 +1,6 @@
 """DICOM: slices, series and multi-frame files in; a derived series out."""
 
 from priorfield.io.dicom.reading import read, read_series
-from priorfield.io.dicom.writing import write, write_series
+from priorfield.io.dicom.writing import names, sample_type, series_writer, writer
 
-__all__ = ["read", "read_series", "write", "write_series"]
+__all__ = ["names", "read", "read_series", "sample_type", "series_writer", "writer"]

@@ -1,6 +1,5 @@
 """Reading DICOM."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,16 +9,24 @@ from pathlib import Path
 import numpy as np
 import pydicom
 from pydicom.dataset import Dataset
-from pydicom.pixels import apply_color_lut, apply_modality_lut, pixel_array
+from pydicom.pixels import apply_color_lut, pixel_array
 
 from priorfield.arrays import Array, Shape, format_shape
-from priorfield.image import Image, find_padding
+from priorfield.header import Header
+from priorfield.image import Image, as_float32, find_padding
 from priorfield.io.dicom import decoding
-from priorfield.io.dicom.frames import Frame, arrange, frame_count
-from priorfield.io.source import Source, check_size, choose
+from priorfield.io.dicom.arrangement import arrange
+from priorfield.io.dicom.classes import SUPPORTED, check_supported, class_of
+from priorfield.io.dicom.frames import Frame, frame_count
+from priorfield.io.dicom.mosaic import Mosaic
+from priorfield.io.dicom.pixels import PIXEL_DATA
+from priorfield.io.dicom.values import meaning, tagged_padding
+from priorfield.io.source import DEFLATE, Source, check_size, check_stored, choose
 from priorfield.progress import track
 
 decoding.register()
+
+_LEAST_FRAME = 8  # bytes; a compressed frame has an item's header at least
 
 
 @dataclass(kw_only=True)
@@ -28,12 +35,6 @@ class Series(Source):
     """The files, in the slices' order and without their pixels."""
     frames: Array
     """A `Frame` for each plane of the image."""
-
-    @property
-    def private(self) -> list[str]:
-        first = self.datasets[0]
-        names = re.split(r"[\^=\s,]+", str(first.get("PatientName") or ""))
-        return [word for word in (*names, str(first.get("PatientID") or "")) if word]
 
 
 @contextmanager
@@ -50,10 +51,10 @@ def _header(path: Path) -> Dataset | None:
         dataset = pydicom.dcmread(path, defer_size="32 KB", force=True)
         if not dataset.file_meta and "SOPClassUID" in dataset:  # an old file without its preamble
             dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
-        kind = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
-        if "PixelData" not in dataset and (not kind or "Image Storage" in kind.name):
+        kind, has_pixels = class_of(dataset), any(name in dataset for name in PIXEL_DATA)
+        if not has_pixels and (not kind or "Image Storage" in kind.name):
             raise ValueError("it has no pixel data")
-        return dataset if "PixelData" in dataset and _plane_shape(dataset) else None
+        return dataset if has_pixels and _plane_shape(dataset) else None
 
 
 def _plane_shape(dataset: Dataset) -> Shape:
@@ -75,14 +76,22 @@ def read_series(paths: list[Path], series: str | None) -> Image:
             groups[dataset.get("SeriesInstanceUID")].append(dataset)
     if series in groups:
         return _assemble(groups[series])
-    # Dose reports and screenshots have no place in the patient.
-    found = [one for one in groups.values() if Frame(one[0], 0).position is not None]
-    found = found or list(groups.values())
+    # Segmentations and screenshots come with a study's images, and are passed over beside them.
+    known = [one for one in groups.values() if class_of(one[0]) in SUPPORTED]
+    found = [one for one in known if not _is_screenshot(one[0])] or known or list(groups.values())
     numbers = [str(one[0].get("SeriesNumber") or "") for one in found]
     if "" in numbers or len(set(numbers)) < len(numbers):
         numbers = [str(n + 1) for n in range(len(found))]
     options = {name: (_describe(one), one) for name, one in zip(numbers, found, strict=True)}
     return _assemble(choose(options, series))
+
+
+def _is_screenshot(dataset: Dataset) -> bool:
+    """It has no place in the patient, though its modality's images do."""
+    is_capture = "Secondary Capture" in class_of(dataset).name
+    return (is_capture or dataset.get("Modality") in ("CT", "MR", "PT")) and Frame(
+        dataset, 0
+    ).position is None
 
 
 def _describe(datasets: list[Dataset]) -> str:
@@ -92,86 +101,85 @@ def _describe(datasets: list[Dataset]) -> str:
     return f"{about}, {size}, such as {first.filename}"
 
 
+def _check_claim(dataset: Dataset) -> None:
+    size, shape = (
+        Path(str(dataset.filename)).stat().st_size,
+        (frame_count(dataset), *_plane_shape(dataset)),
+    )
+    syntax = dataset.file_meta.TransferSyntaxUID
+    room = size * (DEFLATE if syntax.is_deflated else 1)
+    pixels = dataset.Rows * dataset.Columns
+    if (
+        shape[0] * (_LEAST_FRAME if syntax.is_encapsulated else pixels * dataset.BitsAllocated / 8)
+        > room
+    ):
+        raise ValueError(f"it claims {format_shape(shape)} values, but has {size:,} bytes")
+    check_stored(shape, size)
+
+
+def _frames(dataset: Dataset) -> list[Frame]:
+    with _naming(dataset.filename):
+        _check_claim(dataset)
+    mosaic = Mosaic.of(dataset)
+    return [
+        Frame(dataset, n, mosaic) for n in range(mosaic.count if mosaic else frame_count(dataset))
+    ]
+
+
 def _assemble(datasets: list[Dataset]) -> Image:
     plane = _plane_shape(datasets[0])
     for dataset in datasets:
+        check_supported(dataset)
         if _plane_shape(dataset) != plane:
             raise ValueError(
                 f"{Frame(dataset, 0)} is {format_shape(_plane_shape(dataset))}, "
                 f"but {Frame(datasets[0], 0)} is {format_shape(plane)}"
             )
     check_size((sum(map(frame_count, datasets)), *plane))
-    frames, step = arrange([Frame(one, n) for one in datasets for n in range(frame_count(one))])
-    frames = frames.reshape(()) if frames.size == 1 else frames
-    places: dict[int, list[tuple[Shape, Frame]]] = defaultdict(list)
-    for place, frame in np.ndenumerate(frames):
-        places[id(frame.dataset)].append((place, frame))
-    datasets = [found[0][1].dataset for found in places.values()]
-    data, valid = np.empty(frames.shape + plane, np.float32), np.empty(frames.shape + plane, bool)
-    for dataset in track(datasets, "Reading", len(datasets)):
+    layout = arrange([frame for dataset in datasets for frame in _frames(dataset)])
+    files = by_file(layout.frames)
+    if mosaic := layout.frames.flat[0].mosaic:
+        plane = tuple(size // mosaic.side for size in plane)
+    shape, units = layout.frames.shape + plane, set()
+    data, valid = np.empty(shape, np.float32), np.ones(shape, bool)
+    for dataset, own in track(files, "Reading", len(files)):
         with _naming(dataset.filename):
-            stored = pixel_array(dataset)
-            if dataset.PhotometricInterpretation == "PALETTE COLOR":
-                stored = apply_color_lut(stored, dataset)
-            stored = stored.reshape(frame_count(dataset), *plane)
-        del dataset.PixelData
-        for place, frame in places[id(dataset)]:
-            data[place] = apply_modality_lut(stored[frame.index], frame.rescaling)
-            valid[place] = ~(
-                find_padding(data[place]) | _tagged_padding(stored[frame.index], dataset)
-            )
-    spacing, affine = _geometry(frames, step)
-    return Image(
-        data,
-        spacing,
-        _unit(frames.flat[0]),
-        valid,
-        channel_axis=-1 if len(plane) == 3 else None,
-        affine=affine,
-        source=Series(datasets=datasets, frames=frames),
+            planes = _decoded(dataset, own[0][1].mosaic).reshape(len(own), *plane)
+            for stored, (place, frame) in zip(planes, own, strict=True):
+                if len(plane) == 3:
+                    data[place] = stored
+                    continue
+                mapping, unit = meaning(frame)
+                data[place] = as_float32(mapping.real(stored))
+                valid[place] = ~(find_padding(data[place]) | tagged_padding(stored, dataset))
+                if np.isfinite(mapping.domain).any():
+                    valid[place] &= (mapping.domain[0] <= stored) & (stored <= mapping.domain[1])
+                units.add(unit)
+    source = Series(
+        datasets=[one for one, _ in files], frames=layout.frames, is_uneven=layout.is_uneven
+    )
+    axes, unit = layout.axes + "yxc"[: len(plane)], units.pop() if len(units) == 1 else None
+    return Image.of(
+        Header(shape, axes, layout.steps, unit, layout.affine, source=source), data, valid
     )
 
 
-def _geometry(frames: Array, step: Array | None) -> tuple[list[float] | None, Array | None]:
-    first: Frame = frames.flat[0]
-    sizes = first.numbers("PixelMeasuresSequence", "PixelSpacing")
-    if sizes is None or sizes.shape != (2,) or sizes.min() <= 0:
-        return None, None
-    spacing = [np.nan] * frames.ndim + list(sizes)
-    if first.orientation is None or first.position is None:
-        return spacing, None
-    across, down = first.orientation.reshape(2, 3)
-    if step is not None:
-        spacing[-3] = abs(step @ np.cross(across, down))
-    elif all(np.array_equal(frame.position, first.position) for frame in frames.flat):
-        step = np.cross(across, down) * (
-            first.numbers("PixelMeasuresSequence", "SliceThickness") or 1
-        )
-    else:
-        return spacing, None
-    # DICOM's x and y run to the patient's left and back; an affine's run the other way.
-    columns = np.column_stack([across * sizes[1], down * sizes[0], step, first.position])
-    return spacing, np.vstack([columns * [[-1], [-1], [1]], [0, 0, 0, 1]])
+def by_file(frames: Array) -> list[tuple[Dataset, list[tuple[Shape, Frame]]]]:
+    """Each file's frames in its own order, with their places in the image."""
+    files: dict[int, list[tuple[Shape, Frame]]] = defaultdict(list)
+    for place, frame in np.ndenumerate(frames):
+        files[id(frame.dataset)].append((place, frame))
+    return [
+        (own[0][1].dataset, sorted(own, key=lambda one: one[1].index)) for own in files.values()
+    ]
 
 
-def _unit(frame: Frame) -> str | None:
-    # The CT Image module lets Rescale Type be absent exactly when the unit is HU.
-    named = frame.dataset.get("Units") or frame.rescaling.get("RescaleType")
-    if named and named != "US":  # "unspecified"
-        return "HU" if named.upper().startswith(("HU", "HOUNSFIELD")) else str(named)
-    return (
-        "HU"
-        if frame.dataset.get("Modality") == "CT" and "RescaleIntercept" in frame.dataset
-        else None
-    )
-
-
-def _tagged_padding(stored: Array, dataset: Dataset) -> Array:
-    """The pixels that the tags call padding, if they lie below all the others."""
-    first = dataset.get("PixelPaddingValue")
-    if isinstance(first, int):
-        # Some scanners write a signed value as unsigned.
-        ends = np.array([first, dataset.get("PixelPaddingRangeLimit", first)]).astype(stored.dtype)
-        if ends.min() <= stored.min():
-            return stored <= ends.max()
-    return np.zeros(stored.shape, bool)
+def _decoded(dataset: Dataset, mosaic: Mosaic | None) -> Array:
+    """The data set loses its pixels, so that a series is not held twice."""
+    stored = pixel_array(dataset)
+    if dataset.PhotometricInterpretation == "PALETTE COLOR":
+        colours = apply_color_lut(stored, dataset)[..., :3]
+        stored = np.rint(colours * np.float32(255 / np.iinfo(colours.dtype).max))
+    for name in PIXEL_DATA:
+        dataset.pop(name, None)
+    return mosaic.split(stored) if mosaic else stored
