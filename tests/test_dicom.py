@@ -178,12 +178,12 @@ def test_sources_and_other_files_are_never_replaced(tmp_path):
         with pytest.raises(ValueError, match="the input"):
             pf.write(tmp_path / path, scan, overwrite=True)
     pf.write(tmp_path / "out", scan)
-    (tmp_path / "out/stale.dcm").touch()
-    pf.write(tmp_path / "out", scan, overwrite=True)
-    assert len(list((tmp_path / "out").iterdir())) == 4
-    (tmp_path / "out/thesis.tex").touch()
-    with pytest.raises(FileExistsError, match=r"thesis\.tex"):
-        pf.write(tmp_path / "out", scan, overwrite=True)
+    for name in ("mine.dcm", "thesis.tex"):
+        (tmp_path / "out" / name).write_text("mine")
+    shorter = pf.read(save_series(tmp_path / "shorter", (0, 2)))
+    pf.write(tmp_path / "out", shorter, overwrite=True)
+    names = sorted(path.name for path in (tmp_path / "out").iterdir())
+    assert names == ["0001.dcm", "0002.dcm", "mine.dcm", "thesis.tex"]
 
 
 @pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(28, "No space left on device")])

@@ -18,6 +18,7 @@ KERNEL = np.array([[0, 1.5, 0], [1, 4, 2]])
         "0\t1,5\t0\n1\t4\t2\n",
         '"0","1.5","0"\n"1","4","2"\n',
         "Point spread of lens 2\n\nleft,middle,right\n0,15E-1,0\n1,4,2  # last row\n",
+        "Lens 2 PSF\n0,1.5,0\n1,4,2",
         "[[0.  1.5 0. ]\n [1.  4.  2. ]]",
     ],
 )
@@ -43,6 +44,9 @@ def test_a_picture_is_a_kernel_too(tmp_path, name):
         ("1,,3\n4,5,6", "line 1 has ''"),
         ("l 2 1\n2 4 2\n1 2 1", "line 1 has 'l'"),
         ("#DIV/0!,2,1\n2,4,2", "line 1 has '#DIV/0!'"),
+        ("n/a,n/a,1\n2,4,2", "line 1 has 'n/a'"),
+        ("PSF\nNA;NA;NA\n2;4;2", "line 2 has 'NA'"),
+        ("x 1\n2 4", "line 1 has 'x'"),
         ("about 1,2,1\n2,4,2", "line 1 has 'about'"),
         ("0,05,0,9,0,05", "commas"),
         ("0,1,2\n1,2,1\n2,4,2\n1,2,1", "index"),

@@ -9,6 +9,7 @@ from reference import noisy
 
 import priorfield as pf
 from priorfield.cli import main
+from priorfield.report.command import without_paths
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -24,6 +25,32 @@ def report(head_file, tmp_path, monkeypatch):
         main(["denoise", "confidential_id4711/in.dcm", f"{MARKUP}.dcm", "--report", "r.html"])
     assert not stop.value.code
     return tmp_path / "r.html"
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ("denoise 4711 auto --noise 20 --keep=0.3", "denoise FILE FILE --noise 20 --keep=0.3"),
+        ("denoise --overwrite 4711 out --prior ct", "denoise --overwrite FILE FILE --prior ct"),
+        ("deblur --kernel=ann.csv --prior ann.npz", "deblur --kernel=FILE --prior FILE"),
+        ("reconstruct --series ann/x --angles ann", "reconstruct --series FILE --angles FILE"),
+        ("reconstruct --flat 4711 --dark 100", "reconstruct --flat FILE --dark 100"),
+        ("reconstruct --fan 400 550 4711", "reconstruct --fan 400 550 FILE"),
+        ("denoise -- --ann --tissue soft=2", "denoise FILE FILE --tissue soft=2"),
+    ],
+)
+def test_a_command_is_shown_without_any_path(tmp_path, monkeypatch, given, shown):
+    monkeypatch.chdir(tmp_path)
+    Path("4711").mkdir()
+    assert without_paths(["priorfield", *given.split()]) == f"priorfield {shown}"
+
+
+def test_a_prior_file_is_named_neither_in_the_report_nor_in_the_output(head_file, tmp_path):
+    pf.load_prior("ct").save(tmp_path / "confidential.npz")
+    scan = pf.read(head_file)
+    result = pf.solve(scan, prior=tmp_path / "confidential.npz", effort="fast")
+    pf.write_report(tmp_path / "r.html", scan, result)
+    assert "confidential" not in (tmp_path / "r.html").read_text() + result.image.processing
 
 
 def test_it_names_no_patient(report):
@@ -51,9 +78,7 @@ def test_it_works_in_a_browser_and_text_stays_text(report):
         assert np.median(np.abs(np.diff(brain()))) < np.median(np.abs(np.diff(before)))
         page.select_option("#window", "Bone")
         assert brain().std() < before.std() / 3
-        assert (
-            page.inner_text("#command") == f"priorfield denoise FILE '{MARKUP}.dcm' --report r.html"
-        )
+        assert page.inner_text("#command") == "priorfield denoise FILE FILE --report FILE"
         assert (
             page.eval_on_selector_all("img", "all => all.map(i => i.naturalWidth > 0)")
             == [True] * 3

@@ -1,6 +1,7 @@
 """Zarr and HDF5, block by block, here and on a cluster."""
 
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -102,6 +103,94 @@ def test_a_killed_worker_loses_nothing(stack, after_block):
         after_block(lambda stored: stored == 2 and os.kill(victim, signal.SIGKILL))
         assert run(f"denoise in.zarr out.zarr --scheduler {cluster.scheduler_address}") == 0
     assert_allclose(pf.read("out.zarr").data, pf.denoise(pf.read("in.zarr")).data, atol=0.1)
+
+
+@pytest.mark.parametrize("lost", ["scheduler", "worker"])
+def test_a_lost_cluster_is_named_and_the_job_resumes(stack, after_block, monkeypatch, lost):
+    monkeypatch.setattr("priorfield.api.cluster._PATIENCE", 0.5)
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(
+        n_workers=1, processes=False, protocol="tcp", **options
+    ) as cluster:
+        lose = cluster.close if lost == "scheduler" else lambda: cluster.scale(0)
+        after_block(lambda stored: stored == 1 and lose())
+        said = run(f"denoise in.zarr out.zarr --scheduler {cluster.scheduler_address}")
+    assert ("was lost" if lost == "scheduler" else "no workers") in said
+    assert "\n" not in said
+    assert run("denoise in.zarr out.zarr --memory 1GB") == 0
+
+
+def test_an_h5py_dataset_is_denoised_under_a_distributed_client(stack):
+    import dask.array as da
+
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.Client(n_workers=1, **options), h5py.File("in.h5") as file:
+        pf.denoise(da.from_array(file["data"])).to_zarr("clean.zarr")
+    assert_allclose(zarr.open("clean.zarr")[:], pf.denoise(stack), atol=0.1)
+
+
+def test_no_program_opens_an_unfinished_hdf5_file(stack, after_block):
+    after_block(interrupt_at_three)
+    assert run("denoise in.zarr out.h5 --memory 1GB") == 130
+    assert not Path("out.h5").exists()
+    with pytest.raises(OSError, match="signature"):
+        h5py.File("unfinished-out.h5")
+    assert "other input or options" in run("denoise in.zarr out.h5")
+    assert run("denoise in.zarr out.h5 --overwrite") == 0
+    assert not Path("unfinished-out.h5").exists()
+
+
+@pytest.mark.parametrize("option", ["--keep 0.1", "--dtype float32", "--axes tyx", "--noise 30"])
+def test_a_job_with_any_other_option_is_not_resumed(stack, after_block, option):
+    after_block(interrupt_at_three)
+    assert run("denoise in.h5 out.zarr --memory 1GB") == 130
+    assert "other input or options" in run(f"denoise in.h5 out.zarr --memory 1GB {option}")
+
+
+def test_a_job_is_not_resumed_after_a_file_behind_its_input_changed(stack, after_block):
+    layout = h5py.VirtualLayout(stack.shape, "f4")
+    layout[:] = h5py.VirtualSource("in.h5", "data", stack.shape)
+    with h5py.File("virtual.h5", "w") as file:
+        file.create_virtual_dataset("data", layout)
+    after_block(interrupt_at_three)
+    assert run("denoise virtual.h5 out.zarr --memory 1GB") == 130
+    before = Path("in.h5").stat()
+    with h5py.File("in.h5", "r+") as file:
+        file["data"][0] += 1
+    os.utime("in.h5", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "other input or options" in run("denoise virtual.h5 out.zarr --memory 1GB")
+
+
+@pytest.mark.parametrize("output", ["out.zarr", "out.h5"])
+def test_a_store_that_appears_during_the_run_is_left_alone(stack, after_block, output):
+    pf.write(f"other-{output}", np.eye(9))
+
+    def intrude(stored):
+        if stored == 2:
+            shutil.rmtree(output, ignore_errors=True)
+            Path(f"other-{output}").rename(output)
+
+    after_block(intrude)
+    assert "during the run" in run(f"denoise in.zarr {output} --memory 1GB")
+    assert_array_equal(pf.read(output), np.eye(9))
+
+
+@pytest.mark.parametrize("options", ["", "--memory 1GB"])
+def test_a_store_is_replaced_through_a_link_and_keeps_its_privacy_and_notes(stack, options):
+    Path("disk").mkdir()
+    pf.write("disk/old.zarr", np.ones((20, 9, 9)))
+    Path("disk/old.zarr/notes.txt").touch()
+    Path("disk/old.zarr").chmod(0o700)
+    Path("out.zarr").symlink_to("disk/old.zarr")
+    assert run(f"denoise in.h5 out.zarr --overwrite {options}") == 0
+    assert Path("out.zarr").is_symlink() and os.listdir("disk") == ["old.zarr"]  # noqa: PTH208
+    assert pf.read("disk/old.zarr").shape == stack.shape
+    assert Path("out.zarr").stat().st_mode & 0o777 == 0o700
+    assert sorted(path.name for path in Path("out.zarr").iterdir()) == [
+        "c",
+        "notes.txt",
+        "zarr.json",
+    ]
 
 
 def test_an_unreachable_scheduler_is_named(stack, monkeypatch):

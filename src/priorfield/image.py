@@ -172,7 +172,7 @@ def as_float32(values: Array) -> Array:
     is_lost = 1e-12 * largest < high - low < _FEWEST_LEVELS * step
     if values.dtype.kind != "f" and (step <= 1 or np.array_equal(rounded, values)):
         return rounded
-    message = f"values from {low:.12g} to {high:.12g} are held as float32, in steps of {step:.2g}"
+    message = f"values from {low:.12g} to {high:.12g} are held as float32, in steps of {step:.4g}"
     if is_lost and values.dtype.kind != "f":
         raise ValueError(f"{message}; subtract their offset first")
     if is_lost or values.dtype.kind != "f":

@@ -72,8 +72,8 @@ class Volume:
             return self.mapper(partial(_read_and, work, replace(self, mapper=map)), regions)
         import dask
 
-        bare = self.bare
-        task = dask.delayed(lambda values, region: work(bare.image(values, region)))
+        # No lambda: Dask can send an h5py dataset only in a graph that plain pickle can send.
+        task = dask.delayed(partial(_work_on, work, self.bare))
         return dask.compute(*(task(self.data[region], region) for region in regions))
 
     def windows(self, sides: Shape) -> Iterator[Region]:
@@ -115,6 +115,12 @@ class Volume:
 
 def _read_and(work: Callable[[Image], Outcome], volume: Volume, region: Region) -> Outcome:
     return work(volume.read(region))
+
+
+def _work_on(
+    work: Callable[[Image], Outcome], volume: Volume, values: Any, region: Region
+) -> Outcome:
+    return work(volume.image(values, region))
 
 
 def _same(image: Image) -> Image:

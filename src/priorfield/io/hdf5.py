@@ -20,7 +20,7 @@ from priorfield.arrays import Array, Shape, format_shape
 from priorfield.blocks import Region
 from priorfield.header import UNNAMED, Header
 from priorfield.io import attributes
-from priorfield.io.hdf5_links import behind, broken_link, check_sources, members
+from priorfield.io.hdf5_links import behind, broken_link, check_sources, member, members
 from priorfield.io.samples import FLOAT32, stored_as
 from priorfield.io.source import UNFINISHED, Request, Source, check_stored, choose, template
 from priorfield.volume import Volume
@@ -54,17 +54,18 @@ class Dataset:
     shape: Shape
 
     @classmethod
-    def of(cls, dataset: Any) -> "Dataset":
-        """If its values can be read."""
+    def of(cls, file: Any, name: str) -> "Dataset":
+        """If its values can be read. Past a link, h5py's own `name` may lead nowhere."""
+        dataset = member(file, name)
         check_stored(dataset.shape, check_sources(dataset))
         layout = dataset.id.get_create_plist()
-        for code, *_, name in map(layout.get_filter, range(layout.get_nfilters())):
+        for code, *_, codec in map(layout.get_filter, range(layout.get_nfilters())):
             if not h5py.h5z.filter_avail(code):
                 raise ValueError(
-                    f"it is compressed by filter {code} ({name.decode(errors='replace')[:24]}); "
+                    f"it is compressed by filter {code} ({codec.decode(errors='replace')[:24]}); "
                     "install the usual ones with: pip install hdf5plugin"
                 )
-        return cls(Path(dataset.file.filename).absolute(), dataset.name, dataset.shape)
+        return cls(Path(file.filename).absolute(), name, dataset.shape)
 
     def __getitem__(self, region: Any) -> Array:
         with h5py.File(self.path, "r") as file:
@@ -103,7 +104,7 @@ def open_volume(path: Path, series: str | None) -> Volume:
             raise ValueError(f"{UNFINISHED}, with --overwrite")
         name, dataset = _chosen(file, series)
         found = {key: value for key, value in dataset.attrs.items() if key not in _LINKS}
-        values, found = attributes.unpacked(Dataset.of(dataset), found)
+        values, found = attributes.unpacked(Dataset.of(file, name), found)
         labels = list(map(_label, dataset.dims))
         is_plain = isinstance(values, Dataset) and dataset.dtype.kind != "b"
         dtype = dataset.dtype if is_plain else FLOAT32

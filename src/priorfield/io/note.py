@@ -25,18 +25,34 @@ def note_of(header: Header, request: Request) -> str:
     return PREFIX + json.dumps(member | {"image": _facts(header)})
 
 
-def with_note(header: Header, note: str, part: str = "image") -> Header:
+def _read(note: str, part: str) -> dict[str, Any]:
+    facts = (
+        json.loads(note.removeprefix(PREFIX)).get(part, {}) if note.startswith(PREFIX + "{") else {}
+    )
+    return facts | ({"affine": np.array(facts["affine"], float)} if "affine" in facts else {})
+
+
+def with_stack_note(header: Header, note: str) -> Header:
+    """That of a folder's images, with what the note in one of them says of their first axis."""
+    facts = _read(note, "stack")
+    if not facts or facts["shape"][0] != header.shape[0]:
+        return header
+    steps = facts.get("steps", {}) | dict(header.steps)
+    axes = facts["axes"][0] + header.axes[1:]
+    return replace(header, axes=axes, steps=steps, affine=facts.get("affine"))
+
+
+def with_note(header: Header, note: str) -> Header:
     """`header`, completed. A note that another program copied to another shape is passed over."""
-    facts = json.loads(note.removeprefix(PREFIX)).get(part) if note.startswith(PREFIX + "{") else {}
+    facts = _read(note, "image")
     if not facts or [n for n in facts["shape"] if n > 1] != [n for n in header.shape if n > 1]:
         return header
-    affine = np.array(facts["affine"], float) if "affine" in facts else None
     return replace(
         header,
         shape=tuple(facts["shape"]),
         axes=facts["axes"],
         steps=facts.get("steps", {}) | dict(header.steps),
         unit=header.unit or facts.get("unit"),
-        affine=affine if header.affine is None else header.affine,
+        affine=facts.get("affine") if header.affine is None else header.affine,
         channel_names=header.channel_names or tuple(facts.get("channel_names", ())),
     )

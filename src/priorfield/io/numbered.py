@@ -17,7 +17,7 @@ from priorfield.arrays import format_shape
 from priorfield.header import UNNAMED, Header
 from priorfield.image import Image
 from priorfield.io.formats import behind, file_writer, named_format, read_file
-from priorfield.io.note import with_note
+from priorfield.io.note import with_stack_note
 from priorfield.io.source import Request, Source, Write, check_size, choose
 from priorfield.outputs import entries
 from priorfield.progress import track
@@ -50,7 +50,7 @@ def read(files: list[Path], series: str | None) -> Image:
         if named_format(group[0]) == "tiff" and (others := set(behind(group[0])) - {group[0]}):
             linked |= others | {group[0]}
             stacks[name] = "one OME-TIFF", group[:1]
-        elif len(group) > 1:
+        elif len(group) > 1 or (len(files) == 1 and _LAST_NUMBER.search(group[0].stem)):
             stacks[name] = f"{len(group)} files", group
     if not stacks:
         raise ValueError("its images are not numbered; give them one by one, as in folder/*")
@@ -63,14 +63,14 @@ def read(files: list[Path], series: str | None) -> Image:
             "stack holds; give unrelated images one by one, as in folder/*",
             stacklevel=3,
         )
-    if len(chosen) == 1:
+    if chosen[0] in linked:
         return read_file(chosen[0], series if is_one_set else None)
     return _stacked(_in_order(chosen))
 
 
 def _in_order(files: list[Path]) -> list[Path]:
     pairs = sorted((int(_LAST_NUMBER.findall(file.stem)[0]), file) for file in files)
-    step = max(np.diff([number for number, _ in pairs]).min(), 1)
+    step = max(min(np.diff([number for number, _ in pairs]), default=1), 1)
     for (number, before), (following, after) in itertools.pairwise(pairs):
         if following - number != step:
             fault = "doubled" if following == number else "missing"
@@ -94,8 +94,7 @@ def _stacked(files: list[Path]) -> Image:
     source = Numbered(names=[file.name for file in files], sources=sources)
     source.paths = [path for one in sources for path in one.paths]
     header = replace(first.header, shape=data.shape, axes=UNNAMED + first.axes, source=source)
-    header = with_note(header, getattr(first.source, "note", ""), "stack")
-    return Image.of(header, data.reshape(header.shape))
+    return Image.of(with_stack_note(header, getattr(first.source, "note", "")), data)
 
 
 def new_names(count: int, suffix: str) -> list[str]:

@@ -72,24 +72,24 @@ def read_scan(path: Path, series: str | None = None) -> RawScan | None:
     with reading(path), h5py.File(path, "r") as file:
         if series is not None and isinstance(file.get(series), h5py.Dataset):
             return None
-        scans = {name: (kind, (kind, group)) for name, kind, group in _scans(file)}
+        scans = {name: (kind, (kind, name)) for name, kind in _scans(file)}
         if not scans:
             return None
-        kind, group = choose(scans, series and _full_name(series, list(scans)))
-        return _nxtomo(group) if kind == "NXtomo" else _data_exchange(group)
+        kind, name = choose(scans, series and _full_name(series, list(scans)))
+        return (_nxtomo if kind == "NXtomo" else _data_exchange)(file, name)
 
 
-def _scans(file: Any) -> Iterator[tuple[str, str, Any]]:
+def _scans(file: Any) -> Iterator[tuple[str, str]]:
     """Diamond keeps NXtomo in a subentry, and its entry may link to the same detector."""
     seen = set()
     for name, entry in _groups(file):
         if name.startswith("exchange") and "data" in entry:
-            yield name, "Data Exchange", entry
+            yield name, "Data Exchange"
         inner = [(f"{name}/{key}", one) for key, one in _groups(entry) if _KEYS in one]
         for path, group in inner or [(name, entry)] * (_KEYS in entry):
             if group not in seen:
                 seen.add(group)
-                yield path, "NXtomo", group
+                yield path, "NXtomo"
 
 
 def _groups(parent: Any) -> list[tuple[str, Any]]:
@@ -113,23 +113,24 @@ def _radians(dataset: Any) -> Array:
     return angles * (1.0 if in_radians else np.pi / 180)
 
 
-def _values(dataset: Any) -> Any:
-    return unpacked(Dataset.of(dataset), dataset.attrs)[0]
+def _values(file: Any, name: str) -> Any:
+    return unpacked(Dataset.of(file, name), file[name].attrs)[0]
 
 
-def _exchanged(dataset: Any, usual: tuple[int, ...] | None = None) -> Frames:
+def _exchanged(file: Any, name: str, usual: tuple[int, ...] | None = None) -> Frames:
     """Its `axes` are theta:y:x by default, and y:theta:x in the order of sinograms."""
+    values, dataset = _values(file, name), file[name]
     names = text(dataset.attrs.get("axes", "")).lower().split(":")
     if dataset.ndim != 3 or names == [""]:
-        return Frames(_values(dataset), order=usual if dataset.ndim == 3 else None)
+        return Frames(values, order=usual if dataset.ndim == 3 else None)
     others = [axis for axis, name in enumerate(names) if name not in ("y", "x")]
     if len(names) != 3 or len(others) != 1 or not {"y", "x"} <= set(names):
-        raise ValueError(f"{dataset.name} has the axes {':'.join(names)}, not theta, y and x")
-    return Frames(_values(dataset), order=(others[0], names.index("y"), names.index("x")))
+        raise ValueError(f"{name} has the axes {':'.join(names)}, not theta, y and x")
+    return Frames(values, order=(others[0], names.index("y"), names.index("x")))
 
 
-def _data_exchange(group: Any) -> RawScan:
-    counts = _exchanged(member(group, "data"))
+def _data_exchange(file: Any, path: str) -> RawScan:
+    group, counts = file[path], _exchanged(file, f"{path}/data")
     # Without theta, the format says that the views are evenly spread over half a turn.
     views = counts.shape[0]
     angles = _radians(member(group, "theta")) if "theta" in group else np.linspace(0, np.pi, views)
@@ -137,18 +138,17 @@ def _data_exchange(group: Any) -> RawScan:
     def field(name: str) -> Frames | None:
         if name not in group:
             return None
-        dataset = member(group, name)
-        is_by_frame = dataset.shape[-2:] == counts.shape[-2:]
-        return _exchanged(dataset, None if is_by_frame else counts.order)
+        is_by_frame = member(group, name).shape[-2:] == counts.shape[-2:]
+        return _exchanged(file, f"{path}/{name}", None if is_by_frame else counts.order)
 
     return RawScan(counts, angles, field("data_white"), field("data_dark"))
 
 
-def _nxtomo(entry: Any) -> RawScan:
-    detector = entry["instrument/detector"]
+def _nxtomo(file: Any, path: str) -> RawScan:
+    entry, detector = file[path], file[f"{path}/instrument/detector"]
     # ESRF's image_key_control tells alignment views (-1) from the scan's own.
     keys = detector.get("image_key_control", member(detector, "image_key"))[...].ravel()
-    values, mirrored = _values(member(detector, "data")), _mirrored(detector)
+    values, mirrored = _values(file, f"{path}/instrument/detector/data"), _mirrored(detector)
     angles = _radians(member(entry, "sample/rotation_angle"))
     if not len(keys) == len(angles) == values.shape[0]:
         raise ValueError(

@@ -1,6 +1,7 @@
 """The axes along which many frames lie, and the steps between them."""
 
 import itertools
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,7 @@ from priorfield.io.dicom.frames import Frame
 
 _SAME_PLACE = 1e-3  # mm
 _ROUNDING = 0.1  # of a step: how far off their grid the rounding of positions and times puts frames
+_COARSEST = 0.15  # mm; no scanner rounds positions to more than a tenth
 _TEMPORAL = "FrameTime", "FrameTimeVector", "TimeSliceVector", "TimeSlotVector"
 
 
@@ -119,11 +121,13 @@ def _name_of_moments(frames: list[Frame], is_placed: bool) -> str:
     return "t" if is_placed or (is_one_cine and "AngularViewVector" not in dataset) else UNNAMED
 
 
-def _even_step(values: Array) -> Array | None:
-    """Of values that lie on a regular grid, but for rounding."""
+def _even_step(values: Array, most: float = np.inf) -> Array | None:
+    """Of values that lie on a regular grid, but for rounding by at `most` so much."""
     step = (values[-1] - values[0]) / (len(values) - 1)
     errors = values - values[0] - np.multiply.outer(np.arange(len(values)), step)
-    return step if np.abs(errors).max() <= _ROUNDING * np.linalg.norm(step) else None
+    return (
+        step if np.abs(errors).max() <= min(_ROUNDING * math.hypot(*np.ravel(step)), most) else None
+    )
 
 
 def _interval(frames: list[Frame]) -> float | None:
@@ -140,7 +144,7 @@ def _interval(frames: list[Frame]) -> float | None:
 
 def _step(corners: Array, slices: list[Frame], normal: Array) -> Array | None:
     """Between evenly spaced slices."""
-    if (step := _even_step(corners)) is not None:
+    if (step := _even_step(corners, _COARSEST)) is not None:
         # What shifts the whole stack by a tenth of a pixel is rounding, and no tilt.
         drift, size = (
             np.linalg.norm(np.cross(corners[-1] - corners[0], normal)),

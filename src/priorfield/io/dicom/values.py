@@ -30,18 +30,20 @@ class Line:
 
 @dataclass(frozen=True)
 class Table:
-    """A real value for each stored one in its `domain`."""
+    """A real value for each stored one in its `domain`, and NaN for any other."""
 
     values: Array
     domain: tuple[float, float]
 
     def real(self, stored: Array) -> Array:
-        return self.values[(np.clip(stored.astype(int), *self.domain) - self.domain[0]).astype(int)]
+        places = stored.astype(int) - int(self.domain[0])
+        return np.r_[np.nan, self.values, np.nan].take(places + 1, mode="clip")
 
     def stored(self, real: Array) -> Array:
         """Whichever stands for the nearest value."""
-        values, places = np.unique(self.values, return_index=True)
-        return self.domain[0] + places[np.searchsorted((values[1:] + values[:-1]) / 2, real)]
+        (first, last), (values, places) = self.domain, np.unique(self.values, return_index=True)
+        nearest = first + places[np.searchsorted((values[1:] + values[:-1]) / 2, real)]
+        return np.where(np.isnan(real), first - 1 if first > 0 else last + 1, nearest)
 
 
 @dataclass(frozen=True)

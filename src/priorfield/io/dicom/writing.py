@@ -142,6 +142,8 @@ def _clean_copy(source: Dataset) -> Dataset:
         for element in dataset.iterall():
             if element.VR == "OW" and element.value:
                 element.value = np.frombuffer(element.value, ">u2").astype("<u2").tobytes()
+    elif any(element.VR is None for element in dataset.values()):
+        list(dataset.iterall())  # it looks up the types, which a file may wrongly leave out
     is_enhanced_mr = class_of(source) == uid.EnhancedMRImageStorage
     for keyword in (*_STALE, *_PULSE_SEQUENCE.split() * is_enhanced_mr):
         dataset.pop(keyword, None)
