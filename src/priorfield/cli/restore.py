@@ -26,7 +26,7 @@ from priorfield.fill import local_mean
 from priorfield.image import as_image
 from priorfield.io.destination import Destination
 from priorfield.io.formats import everything_in, format_of, named_format
-from priorfield.outputs import Inputs, claim_file
+from priorfield.outputs import Inputs, claim
 
 Keywords = Callable[["pf.Image"], dict[str, Any]]
 Restore = Callable[[Path, str, Inputs], None]
@@ -89,11 +89,13 @@ class Solving:
     def claiming(self, destination: Destination, inputs: Inputs) -> Iterator[None]:
         """The output and the report, so that neither fails after the long work."""
         with ExitStack() as stack:
-            stack.enter_context(destination.claimed(self.overwrite, inputs))
+            output = stack.enter_context(destination.claimed(self.overwrite, inputs))
             if self.report is not None:
                 if self.report.suffix.lower() not in (".html", ".htm"):
                     raise ValueError(f"--report needs a name that ends in .html, not {self.report}")
-                stack.enter_context(claim_file(self.report, self.overwrite, inputs))
+                report = stack.enter_context(claim(self.report, self.overwrite))
+                report.inputs += output.inputs
+                report.check()
             yield
 
     def write_report(self, before: ArrayLike, result: "pf.Result[Any]") -> None:

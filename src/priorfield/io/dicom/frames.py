@@ -71,8 +71,9 @@ class Frame:
 
     def element_of(self, vector: str) -> float | None:
         """From a tag that has a number for each frame."""
-        values = _numbers(self.dataset.get(vector))
-        return None if values is None else float(values.ravel()[self.index])
+        values = self.dataset.get(vector)
+        value = values[self.index] if isinstance(values, list | MultiValue) else values
+        return None if value in (None, "") else float(value)
 
     @property
     def rescaling(self) -> Dataset:
@@ -93,7 +94,7 @@ class Frame:
     def depth(self) -> float | None:
         """In mm along the normal, where one position serves all the frames of a file."""
         if (offset := self.element_of("GridFrameOffsetVector")) is not None:
-            return offset - float(np.ravel(self.dataset.GridFrameOffsetVector)[0])
+            return offset - (Frame(self.dataset, 0).element_of("GridFrameOffsetVector") or 0)
         number, step = self.element_of("SliceVector"), self.dataset.get("SpacingBetweenSlices")
         if number is not None and step:
             return (number - 1) * float(step)
