@@ -19,6 +19,7 @@ from dicoms import image, save
 from numpy.testing import assert_allclose, assert_array_equal
 
 import priorfield as pf
+from priorfield.image import as_image
 
 STACK = np.random.default_rng(0).integers(0, 200, (4, 12, 14)).astype("u2")
 
@@ -152,6 +153,38 @@ def test_a_turned_picture_is_read_and_written_the_right_way_up(photo, suffix, or
     for name in {f"out{suffix}", "out.png", "out.tif"}:
         pf.write(name, picture)
         assert_allclose(shown(name), picture, atol=2 * (name == "out.jpg"))
+
+
+def test_an_animated_png_is_refused():
+    first, second = (PIL.Image.fromarray(one.astype("u1")) for one in STACK[:2])
+    first.save("in.png", save_all=True, append_images=[second])
+    with pytest.raises(ValueError, match="animated"):
+        pf.read("in.png")
+
+
+def test_a_negative_does_not_become_its_opposite():
+    tifffile.imwrite("in.tif", STACK[0], photometric="miniswhite")
+    for source in ("in.tif", save(image(STACK[0], photometric="MONOCHROME1"))):
+        pf.write("out.ome.tif", pf.read(source), overwrite=True)
+        assert tifffile.TiffFile("out.ome.tif").pages[0].photometric.name == "MINISWHITE"
+        with pytest.raises(ValueError, match="white"):
+            pf.write("out.png", pf.read(source))
+
+
+def test_frames_that_were_appended_one_by_one_are_a_stack():
+    for frame in STACK:
+        tifffile.imwrite("in.tif", frame, append=True)
+    assert_array_equal(pf.read("in.tif"), STACK)
+    assert_array_equal(pf.read("in.tif", 2), STACK[1])
+
+
+def test_nifti_keeps_its_header_when_time_is_renamed():
+    nibabel.save(
+        nibabel.Nifti1Image(STACK.T.reshape(14, 12, 2, 2), np.diag([2, 2, 3, 1])), "in.nii"
+    )
+    pf.write("out.nii", as_image(pf.read("in.nii"), axes="rzyx"))
+    out = nibabel.load("out.nii").header
+    assert (out.get_data_dtype(), out["sform_code"], pf.read("out.nii").axes) == ("u2", 2, "rzyx")
 
 
 def test_a_truncated_jpeg_is_refused(photo):

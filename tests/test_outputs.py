@@ -128,6 +128,27 @@ def test_a_folder_loses_only_what_was_written_as_that_output():
     assert contents() == before
 
 
+def test_a_repeated_command_names_the_same_folder():
+    pf.write("stack.tif", pf.read("series"))
+    assert run("denoise stack.tif out/ --noise 0") == 0
+    assert "exists" in run("denoise stack.tif out/ --noise 0")
+    assert run("denoise stack.tif out/ --overwrite --effort fast") == 0
+    assert pf.read("out").data.std() < 3
+
+
+def test_an_interrupt_waits_for_the_clearing_up(monkeypatch):
+    before, rmtree = sorted(Path().rglob("*")), shutil.rmtree
+
+    def interrupted(path, **options):
+        if any(Path(path).glob("*")):
+            signal.raise_signal(signal.SIGTERM)
+        rmtree(path, **options)
+
+    monkeypatch.setattr(shutil, "rmtree", interrupted)
+    assert run("denoise a.png out.png --noise 0") == 128 + signal.SIGTERM
+    assert sorted(Path().rglob("*")) == sorted([*before, Path("out.png")])
+
+
 def test_strays_beside_a_stack_are_named():
     pf.write("stack", np.ones((3, 9, 9)))
     shutil.copy("a.png", "stack/kitten.png")

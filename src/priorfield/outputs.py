@@ -229,7 +229,7 @@ def claim(
     own = Claim(Path(path), target, folder, overwrite, spared)
     own.check_spared(target, path)
     if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: there is no folder {Path(path).parent}")
+        raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")
     homes = [target.parent] + [target] * (folder and target.is_dir())
     if not os.access(homes[-1], os.W_OK | os.X_OK):
         raise PermissionError(f"cannot write {path}: the folder {homes[-1]} is read-only")
@@ -290,9 +290,11 @@ def _locked(path: Path, seconds: float = 0) -> Iterator[bool]:
         _clear(path.with_suffix(".partial"))
         yield True
     finally:
-        with suppress(OSError):  # Windows deletes it on release instead
-            path.unlink()
-        lock.release()
+        with signals.deferred():
+            with suppress(OSError):
+                _clear(path.with_suffix(".partial"))
+                path.unlink()  # Windows refuses, and deletes it on release
+            lock.release()
 
 
 @functools.cache  # once a process, since a batch may put many thousands of files there
@@ -302,6 +304,7 @@ def _clear_abandoned(folder: Path) -> None:
             pass
 
 
+@signals.deferred()
 def _clear(work: Path) -> None:
     """Delete a draft's folder, after undoing or completing any exchange of files that it began."""
     is_replaced = (work / "old-and-replaced").exists()

@@ -3,10 +3,11 @@
 import collections
 import itertools
 import logging
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -55,17 +56,26 @@ class _Cluster:
     def _result(self, future: Any) -> Any:
         from distributed import KilledWorker
 
-        while True:
+        outcome: Future[Any] = Future()
+
+        def fetch() -> None:
             try:
-                return future.result(timeout=_PATIENCE)
-            except TimeoutError:
-                self.threads()
-            except KilledWorker:
-                raise ConnectionError(
-                    "the Dask workers died on one block, perhaps for lack of memory; lower --memory"
-                ) from None
-            except CancelledError:
-                raise ConnectionError(f"the Dask scheduler at {self._address} was lost") from None
+                outcome.set_result(future.result())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        # Dask's own timeout leaves a task behind, which logs a traceback when the client closes.
+        threading.Thread(target=fetch, daemon=True).start()
+        while not wait([outcome], _PATIENCE).done:
+            self.threads()
+        try:
+            return outcome.result()
+        except KilledWorker:
+            raise ConnectionError(
+                "the Dask workers died on one block, perhaps for lack of memory; lower --memory"
+            ) from None
+        except CancelledError:
+            raise ConnectionError(f"the Dask scheduler at {self._address} was lost") from None
 
     def map(self, work: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
         try:

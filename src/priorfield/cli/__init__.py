@@ -8,29 +8,32 @@ from collections.abc import Sequence
 
 from priorfield import signals
 
-_RETRY = 0.1  # seconds
+_RETRY = 1.0  # seconds
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     received: list[int] = []
+    timers: list[threading.Timer] = []
 
     def stop(number: int) -> None:
+        """Again and again, since a destructor or a callback from C swallows an exception."""
         received.append(number)
+        timers.append(threading.Timer(_RETRY, signal.raise_signal, [number]))
+        timers[-1].start()
         raise KeyboardInterrupt
 
-    def stop_again(lost: "sys.UnraisableHookArgs") -> None:
-        """An interrupt that lands in a destructor or a callback from C goes no further."""
-        if received and lost.exc_type is KeyboardInterrupt:
-            timer = threading.Timer(_RETRY, signal.raise_signal, received[:1])
-            timer.daemon = True
-            timer.start()
-        else:
+    def unless_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+        if lost.exc_type is not KeyboardInterrupt:
             usual_hook(lost)
 
-    usual_hook, sys.unraisablehook = sys.unraisablehook, stop_again
+    usual_hook, sys.unraisablehook = sys.unraisablehook, unless_interrupt
     try:
         with signals.handling([signal.SIGINT, *signals.ENDINGS], stop):
-            _run(sys.argv[1:] if arguments is None else arguments)
+            try:
+                _run(sys.argv[1:] if arguments is None else arguments)
+            finally:
+                for timer in timers:
+                    timer.cancel()
     except BaseException as error:
         # Imports and Numba turn an interrupt into errors of their own.
         if not received and not isinstance(error, KeyboardInterrupt):

@@ -26,6 +26,7 @@ from priorfield.fill import local_mean
 from priorfield.image import as_image
 from priorfield.io.destination import Destination
 from priorfield.io.formats import everything_in, format_of, named_format
+from priorfield.io.numbered import is_output
 from priorfield.outputs import Inputs, claim
 
 Keywords = Callable[["pf.Image"], dict[str, Any]]
@@ -136,7 +137,9 @@ class Restoring(Solving):
             return
         [source] = sources
         is_one = source.is_file() or (source.is_dir() and format_of(source))
-        if is_one and Path(output).is_dir() and not named_format(Path(output)):
+        is_folder = Path(output).is_dir() and not named_format(Path(output))
+        # A file goes into an existing folder, unless that is this same command's earlier output.
+        if is_one and is_folder and not is_output(Path(output)):
             output = str(Path(output) / source.name)
         restore(source, output, Inputs(self.files(*others)))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -19,7 +20,7 @@ _PIXELS_A_BYTE = 8 * 64  # a block of 8x8 takes a bit at least
 
 @dataclass(kw_only=True)
 class Jpeg(Picture):
-    metadata: dict[str, bytes]
+    metadata: dict[str, Any]
     orientation: int
 
 
@@ -32,6 +33,9 @@ def read(path: Path, series: str | None) -> Image:
         exif = file.getexif()
         # Written anew, Exif loses its thumbnail of the picture as it was.
         metadata = {"exif": exif.tobytes(), "icc_profile": file.info.get("icc_profile") or b""}
+        metadata |= (
+            {"dpi": file.info["dpi"]} if "jfif_density" in file.info and "dpi" in file.info else {}
+        )
         orientation = exif.get(picture.ORIENTATION, 1)
         # Pillow refuses a truncated file, where libjpeg alone would fill it in with grey.
         values = picture.upright(np.asarray(file), 0, orientation)

@@ -1,7 +1,7 @@
 """NIfTI. Its axes are (x, y, z, t) and up to three more, so ours are the same in reverse."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -68,20 +68,41 @@ def read(path: Path, series: str | None) -> Image:
             scaled=(file.dataobj.slope, file.dataobj.inter) != (1, 0),
         ),
     )
-    for extension in fields.extensions:
-        if extension.get_code() == _COMMENT and extension.content.startswith(PREFIX.encode()):
-            header = with_note(header, extension.content.decode())
+    for extension in filter(_is_note, fields.extensions):
+        header = with_note(header, extension.content.decode())
     return Image.of(header, np.ascontiguousarray(np.asarray(file.dataobj).T).reshape(header.shape))
 
 
+def _template(header: Header) -> Nifti | None:
+    """Other names for the axes beyond z leave the file's own fields true."""
+    read = header.source.as_read if isinstance(header.source, Nifti) else None
+    if read and read.axes[-3:] == header.axes[-3:] and len(read.axes) == len(header.axes) > 3:
+        times = {name: step for name, step in read.steps.items() if name not in header.axes}
+        steps = times | dict(header.steps)
+        header = replace(header, axes=read.axes, steps=steps, channel_names=read.channel_names)
+    return template(header, Nifti)
+
+
+def _is_note(extension: Any) -> bool:
+    return extension.get_code() == _COMMENT and extension.content.startswith(PREFIX.encode())
+
+
+def _add_note(fields: Any, header: Header, request: Request) -> None:
+    fields.extensions[:] = [one for one in fields.extensions if not _is_note(one)]
+    note = note_of(header, request).encode()
+    fields.extensions.append(nibabel.nifti1.Nifti1Extension(_COMMENT, note))
+
+
 def sample_type(header: Header, request: Request) -> np.dtype[Any]:
-    source = template(header, Nifti)
+    source = _template(header)
     return source.header.get_data_dtype() if source and not request.floats else FLOAT32
 
 
 def writer(header: Header, request: Request) -> Write:
-    if source := template(header, Nifti):
+    if source := _template(header):
         kind, fields, order = source.kind, source.header.copy(), list(range(len(header.shape)))
+        if not template(header, Nifti) or request.stamp:
+            _add_note(fields, header, request)
     else:
         stored, order, shape = _arranged(header)
         kind = nibabel.Nifti1Image if max(shape) <= _LONGEST_AXIS else nibabel.Nifti2Image
@@ -139,6 +160,5 @@ def _new_fields(fields: Any, header: Header, shape: Shape, request: Request) -> 
     fits = words.isascii() and len(words) <= fields["descrip"].itemsize
     fields["descrip"] = words if header.unit and fits else b""
     if header.axes not in ("zyx", "tzyx") or not fits or request.stamp:
-        note = note_of(header, request).encode()
-        fields.extensions.append(nibabel.nifti1.Nifti1Extension(_COMMENT, note))
+        _add_note(fields, header, request)
     return fields

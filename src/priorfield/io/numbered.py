@@ -92,6 +92,7 @@ def _stacked(files: list[Path]) -> Image:
         data[n] = image.data
         sources.append(image.source)
     source = Numbered(names=[file.name for file in files], sources=sources)
+    source.is_inverted = first.source.is_inverted
     source.paths = [path for one in sources for path in one.paths]
     header = replace(first.header, shape=data.shape, axes=UNNAMED + first.axes, source=source)
     return Image.of(with_stack_note(header, getattr(first.source, "note", "")), data)
@@ -158,6 +159,15 @@ def replaced(folder_name: str, new: Sequence[str], folder: Path) -> list[str]:
                 "for part of this one; move it, or write to another folder"
             )
     return found
+
+
+def is_output(folder: Path) -> bool:
+    """Whether an earlier run wrote its slices as this folder."""
+    name = folder.resolve().name
+    firsts = (
+        folder / new_names(count, suffix)[0] for count in (1, 10**4) for suffix in (".tif", ".dcm")
+    )
+    return any(_is_stamped(file, stamp(name, file.name)) for file in firsts)
 
 
 def _is_stamped(file: Path, mark: str) -> bool:

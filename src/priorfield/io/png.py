@@ -42,6 +42,8 @@ def read(path: Path, series: str | None) -> Image:
     check_size(tuple(size))
     check_stored(tuple(size), len(encoded), 8 * DEFLATE / max(bits, 1))
     chunks, exif = list(_chunks(encoded)), Exif()
+    if int.from_bytes(dict(chunks).get(b"acTL", b"")[:4]) > 1:
+        raise ValueError("it is animated; save its frames as a TIFF stack or as numbered images")
     exif.load(dict(chunks).get(b"eXIf", b""))
     orientation = exif.get(picture.ORIENTATION, 1)
     samples = picture.upright(np.atleast_3d(imagecodecs.png_decode(encoded)), 0, orientation)
@@ -73,6 +75,8 @@ def _chunk(name: bytes, data: bytes) -> bytes:
 
 def writer(header: Header, request: Request) -> Write:
     refuse_floats(request.floats, "PNG")
+    if getattr(header.source, "is_inverted", False):
+        raise ValueError("its lowest value is white, which PNG cannot say; write .tif")
     # A bare array's fourth colour is alpha, but a file's fourth dye must not become that.
     is_bare = header.source is None and header.axes == "yxc" and not (header.steps or header.unit)
     stored, order = picture.one_picture(header, "PNG", (1, 3, 4) if is_bare else (1, 3))

@@ -31,6 +31,8 @@ class Source:
     as_read: Header | None = None
     is_uneven: bool = False
     """Whether the slices have places that no one spacing gives."""
+    is_inverted: bool = False
+    """Whether the lowest value is shown as white."""
 
 
 @dataclass(frozen=True)

@@ -158,6 +158,7 @@ def _assemble(datasets: list[Dataset]) -> Image:
     source = Series(
         datasets=[one for one, _ in files], frames=layout.frames, is_uneven=layout.is_uneven
     )
+    source.is_inverted = datasets[0].PhotometricInterpretation == "MONOCHROME1"
     axes, unit = layout.axes + "yxc"[: len(plane)], units.pop() if len(units) == 1 else None
     return Image.of(
         Header(shape, axes, layout.steps, unit, layout.affine, source=source), data, valid

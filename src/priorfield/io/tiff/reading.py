@@ -1,5 +1,6 @@
 """Reading TIFF."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ _AS_THEY_ARE = (
     PHOTOMETRIC.RGB,
     PHOTOMETRIC.SEPARATED,
 )
+_INKS = "cyan", "magenta", "yellow", "black"
 _JPEG = COMPRESSION.JPEG, COMPRESSION.OJPEG  # their decoders turn YCbCr into RGB
 
 
@@ -45,10 +47,12 @@ class Tiff(Picture):
 
 
 def read(path: Path, series: str | None) -> Image:
-    with ome.opened(path) as (tiff, root):
+    with ome.opened(path) as (tiff, root), ExitStack() as files_open:
         files = {path, Path(tiff.filehandle.path), *ome.files_in(root, path)}
         size = sum(file.stat().st_size for file in files if file.exists())
         ome.check_claims(root, size)
+        if series is None and _is_appended(tiff):
+            tiff = files_open.enter_context(tifffile.TiffFile(path, is_shaped=False))
         about = [f"{format_shape(one.shape)} {one.name}" for one in tiff.series]
         index = choose({str(n + 1): (words, n) for n, words in enumerate(about)}, series)
         stack: Any = tiff.series[index]
@@ -74,11 +78,13 @@ def read(path: Path, series: str | None) -> Image:
     samples = np.moveaxis(samples, axes.index("S"), -1) if "S" in axes else samples
     values, alpha = picture.split_alpha(samples, colours) if "S" in axes else (samples, None)
     function = imagej.calibration(keys, samples.dtype)
+    is_cmyk = options["photometric"] == PHOTOMETRIC.SEPARATED
     is_line = function is not None and function.degree() == 1 and function.coef[1] != 0
     source = Tiff(
         dtype=samples.dtype if function is None else FLOAT32,
         alpha=alpha,
         note=note,
+        is_inverted=options["photometric"] == PHOTOMETRIC.MINISWHITE and not keys,
         axes=axes,
         shape=samples.shape,
         orientation=orientation,
@@ -89,13 +95,19 @@ def read(path: Path, series: str | None) -> Image:
     header = replace(
         _named(values.shape, axes.replace("S", "") + "S" * (colours > 1), steps),
         unit=imagej.unit(keys),
-        channel_names=ome.channel_names(described[0]) if described else (),
+        channel_names=ome.channel_names(described[0]) if described else _INKS * is_cmyk,
         source=source,
     )
     header = with_note(header, note)
     return Image.of(
         header, (values if function is None else function(values)).reshape(header.shape)
     )
+
+
+def _is_appended(tiff: tifffile.TiffFile) -> bool:
+    """tifffile makes a series of each frame that is written by itself."""
+    kinds = {(one.kind, len(one.pages), one.shape, one.dtype) for one in tiff.series}
+    return len(tiff.series) > 1 == len(kinds) and kinds.pop()[:2] == ("shaped", 1)
 
 
 def _check_whole(tiff: tifffile.TiffFile, stack: Any, size: int, missing: list[Path]) -> None:

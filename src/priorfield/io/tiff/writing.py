@@ -83,7 +83,7 @@ def _like(source: Tiff, dtype: np.dtype[Any], note: str) -> Write:
 def _new(header: Header, dtype: np.dtype[Any], is_ome: bool, request: Request) -> Write:
     """OME if asked for; otherwise ImageJ's flavour, if that can name the axes."""
     is_rgb = header.axes.endswith("c") and header.shape[-1] == 3 and not header.channel_names
-    alpha = picture.alpha_of(header)
+    alpha, is_inverted = picture.alpha_of(header), getattr(header.source, "is_inverted", False)
     stored, order = header.ordered("tr?zyxc" if is_rgb else "tr?zcyx")
     axes = re.sub(r"[R?]", "Q", stored.axes.upper()).replace("C", "S" if is_rgb else "C")
     options: dict[str, Any] = {"metadata": {}}
@@ -98,13 +98,14 @@ def _new(header: Header, dtype: np.dtype[Any], is_ome: bool, request: Request) -
         and set(axes) <= set("TZCYXS" if dtype == np.uint8 else "TZCYX")
         and dtype.char in "BHhf"
         and alpha is None
+        and not is_inverted
     ):
         options = imagej.new_options(stored)
     elif {"x", "y"} <= header.steps.keys():
         per_centimetre = 10 / header.steps["x"], 10 / header.steps["y"]
         options |= {"resolution": per_centimetre, "resolutionunit": RESUNIT.CENTIMETER}
     options |= {
-        "photometric": "rgb" if is_rgb else "minisblack",
+        "photometric": "rgb" if is_rgb else "miniswhite" if is_inverted else "minisblack",
         "software": note_of(stored, request),
     }
     if alpha is not None:
