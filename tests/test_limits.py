@@ -6,7 +6,9 @@ import json
 import os
 import subprocess
 import sys
+import traceback
 import zipfile
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -45,10 +47,15 @@ def originals(folder, photo):
 
 
 def refused_or_sound(path):
-    with contextlib.suppress(ValueError):
+    try:
         prior, y = pf.load_prior(path), np.random.default_rng(0).normal(size=(12, 12))
         with np.errstate(all="ignore"):
             assert np.isfinite(pf.solve(y, prior=prior, noise=1, iterations=2).image).all()
+    except ValueError as error:
+        # NumPy raises these too, from lines of ours that raise nothing themselves.
+        origin = traceback.extract_tb(error.__traceback__)[-1]
+        assert Path(origin.filename).is_relative_to(Path(pf.__file__).parent), error
+        assert origin.line.startswith("raise "), error
 
 
 def places(tree):
