@@ -44,10 +44,10 @@ def limits(setup: Setup) -> None:
     report("a large matrix product, and a large copy", 1, flops, bandwidth)
     prior, y = pf.load_prior("ct"), add_noise(setup.ct("ct/test")[0], 40, 0)
     schedule, (classes, size) = prior.schedule, prior.means.shape
-    heard, rank = schedule.tuning.hears.shape[-1], schedule.rank
-    features = rank * (rank + 1) // 2 + 2 * size - rank + heard
+    features, rank = schedule.tuning.logit_weights.shape[-1], schedule.rank
+    features = rank * (rank + 1) // 2 + 2 * size - rank + features
     # The basis, the logits, the context, and the filters of about three classes.
-    products = size**2 + classes * features + len(REACHES) * 9 * heard**2 + 3 * size**2
+    products = size**2 + classes * features + len(REACHES) * 9 * features**2 + 3 * size**2
     visits = len(schedule.passes) * y.size
     time = seconds(partial(pf.denoise, y, prior=prior, noise=40))
     # A pass reads or writes about twenty arrays of the image's size.

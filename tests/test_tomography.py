@@ -189,11 +189,11 @@ def test_multipliers_reach_the_minimum_of_the_definition(rng, monkeypatch):
     y, target = rng.normal(size=(7, 12)), rng.normal(size=(12, 12))
     weights = rng.lognormal(size=y.shape) * (rng.random(y.shape) < 0.9)
     fit, weighted = beam.proximal(y, weights), matrix.T * weights.ravel()
-    for pull in (3, 0.5):
+    for rho in (3, 0.5):
         expected = np.linalg.solve(
-            weighted @ matrix + pull * np.eye(144), weighted @ y.ravel() + pull * target.ravel()
+            weighted @ matrix + rho * np.eye(144), weighted @ y.ravel() + rho * target.ravel()
         )
-        assert_allclose(fit(target, pull, target).ravel(), expected, atol=1e-4)
+        assert_allclose(fit(target, rho, target).ravel(), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(("views", "degrees", "centre"), [(500, 180, 63.5), (200, 360, 15.5)])

@@ -43,13 +43,13 @@ class SvmbirOperator(OutsideScanner):
     def proximal(self, y: Array, weights: Array) -> Proximal:
         return partial(self._sweep, y, weights)
 
-    def _sweep(self, y: Array, weights: Array, target: Array, pull: float, x: Array) -> Array:
+    def _sweep(self, y: Array, weights: Array, target: Array, rho: float, x: Array) -> Array:
         moved = svmbir.recon(
             y,
             weights=weights,
             sigma_y=1.0,
             prox_image=np.ascontiguousarray(target),
-            sigma_p=pull**-0.5,
+            sigma_p=rho**-0.5,
             init_image=np.ascontiguousarray(self._support * x),
             positivity=False,
             max_resolutions=0,

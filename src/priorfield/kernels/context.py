@@ -1,4 +1,4 @@
-"""Passing what each patch says of its classes to its neighbours."""
+"""A layer of the convolutional network that runs on the grid of patches."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from priorfield.kernels.compile import kernel
 
 
 @kernel
-def listen(context: Array, taps: Array, offset: Array, reach: int) -> Array:
+def residual_convolution(context: Array, taps: Array, offset: Array, reach: int) -> Array:
     """`context` plus a 3x3 convolution of its positive part, with zeros beyond its edges."""
     planes, rows, columns, features = context.shape
     out = np.empty_like(context)

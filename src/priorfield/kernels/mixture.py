@@ -34,7 +34,7 @@ def _fill_features(coordinates: Array, rank: int, features: Array) -> None:
 @kernel
 def class_weights(
     patches: Array,
-    heard: Array,
+    activations: Array,
     centre: Array,
     basis: Array,
     rank: int,
@@ -57,7 +57,7 @@ def class_weights(
     centred = np.empty((BLOCK, size), real)
     coordinates = np.empty((basis.shape[0], BLOCK), real)
     features = np.zeros((feature_count, BLOCK), real)
-    last_features = features[feature_count - heard.shape[1] :]
+    last_features = features[feature_count - activations.shape[1] :]
     for block in range(blocks):
         for s in range(BLOCK):
             patch = patches[min(block * BLOCK + s, count - 1)]
@@ -66,8 +66,8 @@ def class_weights(
         np.dot(basis, centred.T, coordinates)
         _fill_features(coordinates, rank, features)
         for s in range(min(BLOCK, count - block * BLOCK)):
-            for j in range(heard.shape[1]):
-                last_features[j, s] = heard[block * BLOCK + s, j]
+            for j in range(activations.shape[1]):
+                last_features[j, s] = activations[block * BLOCK + s, j]
         logits = weights[block]
         np.dot(coefficients, features, logits)
         for k in range(classes):

@@ -9,7 +9,7 @@ from priorfield.arrays import Array
 from priorfield.priors.adaptation import refitted, without_noise
 from priorfield.priors.classifier import principal_basis
 from priorfield.priors.engine import NUMBA
-from priorfield.priors.mixture import Mixture, sum_moments
+from priorfield.priors.mixture import Mixture, m_step, sum_moments
 from priorfield.progress import track
 
 _CUTOFF = 1e-3  # smaller class weights move no estimate
@@ -41,7 +41,8 @@ def fit_mixture(
             )
         moments = sum_moments(mixture.classifier("float32"), batch, mixture.means, _CUTOFF)
         # The inertia keeps a class that gets few patches from collapsing.
-        mixture = maximisation(mixture, moments, floor, inertia=mixture.size / 2)
+        ridge = floor * np.eye(mixture.size)
+        mixture = m_step(mixture.widened(-ridge), moments, inertia=mixture.size / 2).widened(ridge)
     if noise is None:
         return mixture
     return adapt_mixture(
@@ -81,17 +82,6 @@ def _most_useful(mixture: Mixture, patches: Array, classes: int) -> Mixture:
     kept = np.sort(np.argsort(-np.bincount(found.classes, losses, len(mixture.weights)))[:classes])
     weights = mixture.weights[kept]
     return Mixture(weights / weights.sum(), mixture.means[kept], mixture.covariances[kept])
-
-
-def maximisation(mixture: Mixture, moments: Array, floor: float, inertia: float) -> Mixture:
-    """The mixture that fits `moments` together with `inertia` patches from each old class."""
-    ridge = floor * np.eye(mixture.size)
-    counts = moments[:, -1, -1] + inertia
-    shifts = moments[:, -1, :-1] / counts[:, None]
-    scatter = moments[:, :-1, :-1] + inertia * (mixture.covariances - ridge)
-    covariances = scatter / counts[:, None, None] - shifts[:, :, None] * shifts[:, None, :]
-    means = mixture.means.astype(np.float32) + shifts
-    return Mixture(counts / counts.sum(), means, covariances + ridge)
 
 
 def _first_guess(

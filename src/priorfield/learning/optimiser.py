@@ -11,10 +11,10 @@ _ADAM_RATES = {
     "means": 5e-3,
     "classes": 1.2e-2,
     "windows": 1e-2,
-    "says": 2e-2,
-    "hears": 2e-2,
+    "class_features": 2e-2,
+    "logit_weights": 2e-2,
     "offsets": 3e-3,
-    "heeds": 1e-3,
+    "control_weights": 1e-3,
 }
 _MUON_RATES = {"roots": 1e-3, "taps": 5e-4}
 

@@ -57,7 +57,9 @@ class Run:
         self.model = Unrolled(start, math.sqrt(math.prod(batches.sigmas)), engine)
         self._optimiser = Optimiser(self.model)
         self.seconds, self.steps = 0.0, 0
-        fingerprint = hashlib.sha256(repr((start.schedule, batches.sigmas, seed)).encode())
+        fingerprint = hashlib.sha256(
+            repr((start.schedule, batches.sigmas, seed, list(self.model.state_dict()))).encode()
+        )
         for array in (prior.means, *(example.clean for example in batches.examples)):
             fingerprint.update(array.tobytes())
         self._fingerprint = fingerprint.hexdigest()
@@ -112,7 +114,7 @@ class Run:
             raise ValueError(f"{path} is damaged, or is not a checkpoint") from error
         if not is_ours:
             raise ValueError(
-                f"{path} is a checkpoint for other images, noise, seed or prior; "
+                f"{path} is a checkpoint for other images, noise, seed, prior or version; "
                 "delete it, or name another"
             )
         self.model.load_state_dict(state["model"])

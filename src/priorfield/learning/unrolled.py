@@ -22,7 +22,7 @@ _POSITIVE = [Pass._fields.index(name) for name in ("width", "temperature", "tape
 
 
 def first_schedule(prior: GMMRF, passes: int, rng: np.random.Generator) -> Schedule:
-    """Where tuning starts: passes of falling width, one of them coarse, and deaf neighbours."""
+    """Where tuning starts: passes of falling width, one coarse, and a network of no effect."""
     stride = (max(prior.patch) + 1) // 2
     shares = np.linspace(0.55, 0.3, passes - 1).tolist()
     steps = [Pass(1.0, 0.95, 1.1, 0.3, 0.8)]
@@ -33,7 +33,7 @@ def first_schedule(prior: GMMRF, passes: int, rng: np.random.Generator) -> Sched
     tuning = neutral_tuning(prior.mixture, passes, FEATURES)
     tuning = tuning._replace(
         roots=np.linalg.cholesky(prior.covariances),
-        says=rng.normal(0, 0.3, tuning.says.shape),
+        class_features=rng.normal(0, 0.3, tuning.class_features.shape),
         taps=rng.normal(0, 0.5 / math.sqrt(9 * FEATURES), tuning.taps.shape),
     )
     fast_passes = math.ceil(3 * passes / 8)

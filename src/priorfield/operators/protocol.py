@@ -12,7 +12,7 @@ from priorfield.outputs import PathLike
 
 Linear = Callable[[Array], Array]
 Proximal = Callable[[Array, float, Array], Array]
-"""For a `target`, a `pull` and a start, lowers `sum weights (A x - y)^2 + pull |x - target|^2`."""
+"""For a `target`, a `rho` and a start, lowers `sum weights (A x - y)^2 + rho |x - target|^2`."""
 
 
 class Pace(NamedTuple):
@@ -22,8 +22,8 @@ class Pace(NamedTuple):
     """Each fits the measurements, and then filters."""
     floor: float = 0.42
     """The last width if there is no noise, as a share of the image's contrast."""
-    pull: float = 0.41
-    """The weight of the filtered image against the measurements."""
+    rho: float = 0.41
+    """ADMM's penalty: the weight of the filtered image against the measurements."""
     momentum: float = 0.66
     memory: float = 0.66
     """The share of ADMM's dual variable that a turn passes on."""
@@ -100,7 +100,7 @@ class Identity(Operator):
         return lambda v: v / diagonal
 
     def proximal(self, y: Array, weights: Array) -> Proximal:
-        return lambda target, pull, _: (weights * y + pull * target) / (weights + pull)
+        return lambda target, rho, _: (weights * y + rho * target) / (weights + rho)
 
 
 def adjoint_test(operator: Operator, shape: Shape, tolerance: float = 1e-3) -> float:

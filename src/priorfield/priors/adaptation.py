@@ -5,7 +5,7 @@ import numpy as np
 from priorfield.arrays import Array, Shape
 from priorfield.patches import centres_at, patches_at, spread
 from priorfield.priors.engine import NUMBA
-from priorfield.priors.mixture import Mixture, sum_moments
+from priorfield.priors.mixture import Mixture, m_step, sum_moments
 from priorfield.threads import parallel_map
 
 _ADAPTING_PATCHES = 2000, 200_000  # the fewest that repay the time, and the most that are needed
@@ -45,13 +45,13 @@ def refitted(
     variances, axes = _factor(whiten @ mixture.covariances @ whiten)
     shares = (variances / (1 + variances)) ** caution
     credit = colour @ (axes * shares[:, None]) @ axes.mT @ whiten
-    counts = moments[:, -1:, -1:]
-    shifts = moments[:, :-1, -1:] / (counts + inertia)
-    widened = mixture.covariances + noise
-    excess = (moments[:, :-1, :-1] - counts * widened) / (counts + inertia) - shifts @ shifts.mT
-    weights = counts.ravel() + inertia * len(counts) * mixture.weights
-    means = mixture.means.astype(np.float32) + (credit @ shifts)[..., 0]
-    noisy = Mixture(weights / weights.sum(), means, widened + credit @ excess @ credit.mT)
+    widened = mixture.widened(noise)
+    fitted, old_means = m_step(widened, moments, inertia), mixture.means.astype(np.float32)
+    means = old_means + (credit @ (fitted.means - old_means)[..., None])[..., 0]
+    excess = credit @ (fitted.covariances - widened.covariances) @ credit.mT
+    # A class that the image does not use keeps a share of its old weight.
+    weights = moments[:, -1, -1] + inertia * len(moments) * mixture.weights
+    noisy = Mixture(weights / weights.sum(), means, widened.covariances + excess)
     return without_noise(noisy, noise)
 
 

@@ -12,7 +12,7 @@ class Classifier(NamedTuple):
     independent. At full rank that is the mixture itself.
 
     The features are the joint coordinates' products, the others' squares, the coordinates, 1, and
-    whatever the patch hears from its neighbours.
+    the activations that a tuned prior's network gives for the patch's neighbourhood.
     """
 
     centre: Array

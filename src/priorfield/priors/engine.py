@@ -12,7 +12,7 @@ import numpy as np
 
 from priorfield.arrays import Array, Shape
 from priorfield.kernels import mixture, patches
-from priorfield.kernels.context import listen
+from priorfield.kernels.context import residual_convolution
 from priorfield.kernels.inverse import invert
 from priorfield.patches import Tile
 from priorfield.priors.classifier import Classifier
@@ -101,17 +101,19 @@ class Engine:
         patches.shrink_detail(rows, divisors)
         return rows
 
-    def listen(self, context: Array, kernel: Array, offset: Array, reach: int) -> Array:
+    def residual_convolution(
+        self, context: Array, kernel: Array, offset: Array, reach: int
+    ) -> Array:
         """`context` (planes, rows, columns, features) plus a 3x3 convolution of its positive part,
         whose taps are `reach` apart."""
-        return listen(np.ascontiguousarray(context), kernel, offset, reach)
+        return residual_convolution(np.ascontiguousarray(context), kernel, offset, reach)
 
     def classify(
-        self, classifier: Classifier, rows: Array, cutoff: float, heard: Array | None = None
+        self, classifier: Classifier, rows: Array, cutoff: float, activations: Array | None = None
     ) -> tuple[Any, Array]:
         """The class weights less `cutoff` times each patch's largest, and its log-density."""
-        heard = np.empty((len(rows), 0), rows.dtype) if heard is None else heard
-        dense, log_densities = mixture.class_weights(rows, heard, *classifier, cutoff)
+        activations = np.empty((len(rows), 0), rows.dtype) if activations is None else activations
+        dense, log_densities = mixture.class_weights(rows, activations, *classifier, cutoff)
         return Memberships(*mixture.compress(dense, len(rows))), log_densities.ravel()[: len(rows)]
 
     def stored(self, memberships: Any) -> Any:

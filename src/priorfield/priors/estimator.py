@@ -88,7 +88,7 @@ class Estimator:
         cls, engine: Engine, prior: GMMRF, widening: Widening, passes: Sequence[Pass]
     ) -> "Estimator":
         def make(turn: int) -> PassFilter:
-            return widening(turn, passes[turn], speaks=turn + 1 < len(passes))
+            return widening(turn, passes[turn], feeds_next=turn + 1 < len(passes))
 
         return cls(prior, passes, list(engine.map(make, range(len(passes)))), prior.schedule.stride)
 
@@ -135,7 +135,9 @@ class Estimator:
             yield estimate
 
     def _lag(self, turn: int, axis: int) -> int:
-        """Half a stride each way is farthest from the last grid; the rest covers all in time."""
+        """The shift of a pass's grid. Moving half a stride puts its patches across the seams of the
+        last pass's, and a slow drift on top of that makes each shift come up in the end.
+        """
         return turn * (self.stride // 2) + (turn >> 1 + axis % 2)
 
     def __call__(

@@ -23,11 +23,11 @@ class PassFilter(NamedTuple):
     filters: Array
     """`M_k = (S_k + N)^-1 N`, so that `(z - mu_k) M_k` is the noise expected in patch `z`."""
     window: Array
-    utterances: Array
-    """Each class's vote, extra noisy share and step, then what it says to its neighbours."""
+    class_outputs: Array
+    """Each class's vote, extra noisy share and step, then its features for the network."""
     taps: Array
     offsets: Array
-    heeds: Array
+    control_weights: Array
     noisy_share: float
     sigma: float
 
@@ -112,7 +112,7 @@ class Widening:
             xp,
         )
 
-    def __call__(self, turn: int, settings: Pass, speaks: bool) -> PassFilter:
+    def __call__(self, turn: int, settings: Pass, feeds_next: bool) -> PassFilter:
         engine, xp, tuning = self._engine, self._engine.xp, self._tuning
         bias, to_classify, to_filter, vote, share, step = tuning.classes[turn].T
         noise = self._noise if settings.spacing == 1 else self._coarse_noise()
@@ -128,16 +128,20 @@ class Widening:
         filters = engine.product(inverses, noise)
         posterior_variances = (1 - filters.diagonal(0, -2, -1)).sum(axis=1).clip(0)
         votes = xp.exp(vote) * (1 + posterior_variances) ** -settings.vote
-        utterances = xp.stack([votes, share, settings.step + step], axis=1)
-        if speaks:
-            utterances = xp.concat([utterances, tuning.says[turn]], axis=1)
-        hearing = tuning.taps[:0], tuning.offsets[:0], tuning.heeds[:0]
-        if turn and tuning.hears.shape[-1]:
-            table = xp.concat([classifier.coefficients, tuning.hears[turn - 1]], axis=1)
+        class_outputs = xp.stack([votes, share, settings.step + step], axis=1)
+        if feeds_next:
+            class_outputs = xp.concat([class_outputs, tuning.class_features[turn]], axis=1)
+        network = tuning.taps[:0], tuning.offsets[:0], tuning.control_weights[:0]
+        if turn and tuning.logit_weights.shape[-1]:
+            table = xp.concat([classifier.coefficients, tuning.logit_weights[turn - 1]], axis=1)
             classifier = classifier._replace(coefficients=table)
-            hearing = tuning.taps[turn - 1], tuning.offsets[turn - 1], tuning.heeds[turn - 1]
+            network = (
+                tuning.taps[turn - 1],
+                tuning.offsets[turn - 1],
+                tuning.control_weights[turn - 1],
+            )
         window = xp.exp(tuning.windows[turn] - self._radii / (2 * settings.taper**2))
-        made = classifier, tuning.means, filters, window, utterances, *hearing
+        made = classifier, tuning.means, filters, window, class_outputs, *network
         return engine.tables(PassFilter(*made, settings.noisy_share, self._sigma), "float32")
 
 
@@ -157,13 +161,13 @@ def run_pass(
     context: Array,
     cutoff: float,
 ) -> tuple[Array, Array]:
-    """The next estimate, and the `context` (cells, features) with what the patches say added.
+    """The next estimate, and the `context` (cells, features) with this pass's features added.
 
     `levels` gives each pixel's noise as a multiple of `sigma`, where that varies. A widened mixture
     for each level would take too long. So each patch's detail is divided by its level, which is the
     same as giving the prior that much more contrast there.
     """
-    features = one.utterances.shape[1] - 3
+    features = one.class_outputs.shape[1] - 3
     new_context = engine.zeros((*grid.counts, features), "float32")
     residual = y - estimate
     x = estimate + one.noisy_share * residual
@@ -174,18 +178,18 @@ def run_pass(
         if levels is not None:
             scales = tile.centres(levels)
             patches = engine.shrink_detail(patches, scales)
-        around = _listen(engine, one, tile.cells, context) if len(one.taps) else None
-        heard = None if around is None else around.clip(0).reshape(len(tile), -1)
-        memberships, _ = engine.classify(one.classifier, patches, cutoff, heard)
-        uttered = engine.average(memberships, len(tile), one.utterances)
+        around = _convolved_context(engine, one, tile.cells, context) if len(one.taps) else None
+        activations = None if around is None else around.clip(0).reshape(len(tile), -1)
+        memberships, _ = engine.classify(one.classifier, patches, cutoff, activations)
+        outputs = engine.average(memberships, len(tile), one.class_outputs)
         if features:
-            said = uttered[:, 3:].reshape(*tile.counts, features)
-            new_context[tile.cells] = said if around is None else said + around
-        votes, shares, steps = uttered[:, :3].T
-        if heard is not None:
-            louder, noisier, further = (heard @ one.heeds).T
-            votes = votes * engine.xp.exp(louder.clip(-4, 4))
-            shares, steps = shares + noisier, steps + further
+            own = outputs[:, 3:].reshape(*tile.counts, features)
+            new_context[tile.cells] = own if around is None else own + around
+        votes, shares, steps = outputs[:, :3].T
+        if activations is not None:
+            log_votes, extra_shares, extra_steps = (activations @ one.control_weights).T
+            votes = votes * engine.xp.exp(log_votes.clip(-4, 4))
+            shares, steps = shares + extra_shares, steps + extra_steps
         patches = patches + (shares / scales)[:, None] * residuals
         noise = engine.blend(memberships, patches, one.means, one.filters)
         factors = engine.xp.stack([votes, steps * (one.noisy_share + shares), steps * scales])
@@ -197,7 +201,9 @@ def run_pass(
     return estimate + sums[..., 0] / (sums[..., 1] + 1e-18), new_context
 
 
-def _listen(engine: Engine, one: PassFilter, cells: Sequence[slice], context: Array) -> Array:
+def _convolved_context(
+    engine: Engine, one: PassFilter, cells: Sequence[slice], context: Array
+) -> Array:
     """The context of some cells, after it has spread within their planes."""
     *planes, rows, columns = cells
     top, left = (min(side.start, sum(REACHES)) for side in (rows, columns))
@@ -205,6 +211,6 @@ def _listen(engine: Engine, one: PassFilter, cells: Sequence[slice], context: Ar
     box = context[(*planes, wide_rows, slice(columns.start - left, columns.stop + sum(REACHES)))]
     spread = box.reshape(-1, *box.shape[-3:])
     for taps, offset, reach in zip(one.taps, one.offsets, REACHES, strict=True):
-        spread = engine.listen(spread, taps, offset, reach)
+        spread = engine.residual_convolution(spread, taps, offset, reach)
     height, width = rows.stop - rows.start, columns.stop - columns.start
     return spread.reshape(box.shape)[..., top : top + height, left : left + width, :]

@@ -61,6 +61,15 @@ class Mixture:
         return NUMBA.tables(exact, dtype)
 
 
+def m_step(mixture: Mixture, moments: Array, inertia: float) -> Mixture:
+    """The mixture that fits `sum_moments` together with `inertia` patches from each old class."""
+    counts = moments[:, -1, -1] + inertia
+    shifts = moments[:, -1, :-1] / counts[:, None]
+    scatter = moments[:, :-1, :-1] + inertia * mixture.covariances
+    covariances = scatter / counts[:, None, None] - shifts[:, :, None] * shifts[:, None, :]
+    return Mixture(counts / counts.sum(), mixture.means.astype(np.float32) + shifts, covariances)
+
+
 def sum_moments(
     classifier: Classifier,
     patches: Array,

@@ -10,7 +10,7 @@ from priorfield.arrays import Array, count, finite_array, positive
 
 MOST_PASSES = 64
 REACHES = 1, 2
-"""How many patches apart the taps are, in each round of listening to the neighbours."""
+"""How many patches apart the taps are, in each layer of the network."""
 
 
 class Pass(NamedTuple):
@@ -33,7 +33,11 @@ class Pass(NamedTuple):
 
 
 class Tuning(NamedTuple):
-    """What `tune` learns for T passes over K classes of d pixels, which share F features."""
+    """What `tune` learns for T passes over K classes of d pixels, which share F features.
+
+    Between two passes, a small convolutional network on the grid of patches turns each patch's
+    class weights into F features of its neighbourhood. Those steer the next pass.
+    """
 
     means: Array
     """(K, d): of the mixture that filters."""
@@ -46,26 +50,32 @@ class Tuning(NamedTuple):
     filtering, then its controls: what it adds to a patch's log vote, noisy share and step."""
     windows: Array
     """(T, d): the logs of factors on the window."""
-    says: Array
-    """(T - 1, K, F): what a patch of each class tells its neighbours."""
+    class_features: Array
+    """(T - 1, K, F): the network's input, as each class's row under the class weights."""
     taps: Array
-    """(T - 1, rounds, 9 F, F): the convolutions that carry it to them."""
+    """(T - 1, layers, 9 F, F): its residual 3x3 convolutions."""
     offsets: Array
-    """(T - 1, rounds, F): what those add."""
-    hears: Array
-    """(T - 1, K, F): what that adds to each class's logit in the next pass."""
-    heeds: Array
-    """(T - 1, F, 3): what it adds to the controls."""
+    """(T - 1, layers, F): their biases."""
+    logit_weights: Array
+    """(T - 1, K, F): from its output to each class's logit in the next pass."""
+    control_weights: Array
+    """(T - 1, F, 3): from its output to the controls."""
 
     @staticmethod
     def shapes(passes: int, classes: int, size: int, features: int) -> tuple[tuple[int, ...], ...]:
-        messages, rounds = (passes - 1, classes, features), (passes - 1, len(REACHES))
+        by_class, layers = (passes - 1, classes, features), (passes - 1, len(REACHES))
         return (
             *((classes, size), (classes, size, size), (size, size)),
             *((passes, classes, 6), (passes, size)),
-            *(messages, (*rounds, 9 * features, features), (*rounds, features), messages),
+            *(by_class, (*layers, 9 * features, features), (*layers, features), by_class),
             (passes - 1, features, 3),
         )
+
+
+def _key(name: str) -> str:
+    """Under which the prior file holds a field of `Tuning`."""
+    keys = {"class_features": "says", "logit_weights": "hears", "control_weights": "heeds"}
+    return f"tuned_{keys.get(name, name)}"
 
 
 @dataclass(frozen=True)
@@ -103,7 +113,7 @@ class Schedule:
                 if not 1e-6 <= positive(getattr(one, name), f"a pass's {name}") <= 1e9:
                     raise ValueError(f"a pass's {name} must be from 1e-6 to 1e9: {one}")
         if self.tuning is not None:
-            sizes = len(self.passes), *self.tuning.means.shape, self.tuning.says.shape[-1]
+            sizes = len(self.passes), *self.tuning.means.shape, self.tuning.class_features.shape[-1]
             if tuple(table.shape for table in self.tuning) != Tuning.shapes(*sizes):
                 raise ValueError("the tuned arrays do not fit each other or the passes")
 
@@ -118,7 +128,7 @@ class Schedule:
         settings = vars(self) | {"passes": [one._asdict() for one in self.passes]}
         del settings["tuning"]
         arrays = {} if self.tuning is None else self.tuning._asdict()
-        return settings, {f"tuned_{name}": table for name, table in arrays.items()}
+        return settings, {_key(name): table for name, table in arrays.items()}
 
     @classmethod
     def from_contents(cls, settings: dict[str, Any], arrays: dict[str, Array]) -> "Schedule":
@@ -127,6 +137,6 @@ class Schedule:
         }
         if "tuned_means" not in arrays:
             return cls(**fields)
-        tables = [np.asarray(arrays[f"tuned_{name}"], np.float64) for name in Tuning._fields]
+        tables = [np.asarray(arrays[_key(name)], np.float64) for name in Tuning._fields]
         finite_array(np.concatenate(tables, axis=None), "the tuned arrays")
         return cls(**fields, tuning=Tuning(*tables))

@@ -3,7 +3,7 @@
 import copy
 import math
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
@@ -90,13 +90,13 @@ def anneal(
     widths = widths.repeat(2)[-pace.turns :].tolist()
     denoiser_for = lru_cache(1)(partial(_turn_denoiser, prior, pace.sparser))
     some, every = (share + pace.delay for share in _TUNED_FROM[effort])
-    # On validation scans, a 3-D prior did best with about half the pull.
-    pull = pace.pull * strength * (0.55 if len(prior.patch) > 2 else 1)
+    # On validation scans, a 3-D prior did best with about half the penalty.
+    rho = pace.rho * strength * (0.55 if len(prior.patch) > 2 else 1)
     estimate, ahead, dual = x, x, np.zeros_like(x)
     for turn, width in enumerate(track(widths, "Restoring", len(widths))):
         done = (turn + 1) / len(widths)
-        x = fit(ahead - dual, pull * (problem.sigma / width) ** 2, x)
-        denoiser = denoiser_for(width, (done > some) + (done > every))
+        x = fit(ahead - dual, rho * (problem.sigma / width) ** 2, x)
+        denoiser = denoiser_for(width, "all" if done > every else "fast" if done > some else None)
         filtered = denoiser(engine, engine.array(x + dual, "float32"), None, turn)
         before, estimate = estimate, problem.clip(engine.to_numpy(filtered))
         if done <= 0.8:
@@ -107,11 +107,13 @@ def anneal(
     return Estimate(estimate)
 
 
-def _turn_denoiser(prior: GMMRF, sparser: int, width: float, care: int) -> Estimator:
-    """A `care` of 0 is one plain pass, 1 the fast tuned passes, and 2 all of those."""
+def _turn_denoiser(
+    prior: GMMRF, sparser: int, width: float, tuned: Literal["fast", "all"] | None
+) -> Estimator:
+    """Those of the prior's `tuned` passes, or else one plain pass."""
     schedule, white = prior.schedule, np.eye(prior.mixture.size)
-    if schedule.tuning is not None and care:
-        passes = schedule.passes[: schedule.fast_passes if care == 1 else None]
+    if schedule.tuning is not None and tuned:
+        passes = schedule.passes[: schedule.fast_passes if tuned == "fast" else None]
         return Estimator.prepared(prior, filtering_mixture(prior), white, 1.1 * width, passes)
     plain = copy.copy(prior)
     stride = max(round(max(prior.patch) / 3), 1) + sparser

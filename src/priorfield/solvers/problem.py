@@ -9,8 +9,8 @@ import numpy as np
 from priorfield.arrays import Array, Shape, rms
 from priorfield.decisions import Decisions
 from priorfield.noise.spectrum import Correlation
+from priorfield.operators.conjugate_gradients import conjugate_gradients
 from priorfield.operators.protocol import Identity, Linear, Operator, Proximal
-from priorfield.solvers.conjugate_gradients import conjugate_gradients
 
 Callback = Callable[[Array], None]
 
@@ -140,11 +140,11 @@ class Problem:
     def proximal(self) -> Proximal:
         """It ignores the bounds."""
         own = self.operator.proximal(self.y, self.weights)
-        return own or replace(self, bounds=None)._pulled_towards
+        return own or replace(self, bounds=None)._proximal_step
 
-    def _pulled_towards(self, target: Array, pull: float, x: Array, steps: int = 4) -> Array:
-        """From `x`, lower `sigma^2` times the misfit plus `pull |x - target|^2 / 2`."""
-        return self.descend(x, pull * (x - target), lambda v: pull * v, pull, steps, 0.05)
+    def _proximal_step(self, target: Array, rho: float, x: Array, steps: int = 4) -> Array:
+        """From `x`, lower `sigma^2` times the misfit plus `rho |x - target|^2 / 2`."""
+        return self.descend(x, rho * (x - target), lambda v: rho * v, rho, steps, 0.05)
 
     def first_guess(self) -> Array:
         guess = self.operator.first_guess(self.y, self.weights > 0)
@@ -154,5 +154,5 @@ class Problem:
             seen = self.operator.forward(flat) / self.gain
             energy = np.vdot(seen, self.weights * seen) + 1e-6 * flat.size
             flat *= np.vdot(seen, self.weights * self.y) / (self.gain * energy)
-            guess = self._pulled_towards(flat, 0.02 * self.gain**2, self.clip(flat), 10)
+            guess = self._proximal_step(flat, 0.02 * self.gain**2, self.clip(flat), 10)
         return self.clip(guess)

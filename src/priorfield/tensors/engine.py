@@ -138,20 +138,20 @@ class TorchEngine(Engine):
         means = rows.mean(1, keepdim=True)
         return means + (rows - means) / divisors[:, None]
 
-    def listen(self, context: Any, kernel: Any, offset: Any, reach: int) -> Any:
+    def residual_convolution(self, context: Any, kernel: Any, offset: Any, reach: int) -> Any:
         weight = kernel.view(3, 3, len(offset), -1).permute(3, 2, 0, 1)
         planes = context.relu().permute(0, 3, 1, 2)
         spread = torch.conv2d(planes, weight, offset, padding=reach, dilation=reach)
         return context + spread.permute(0, 2, 3, 1)
 
     def class_weights(
-        self, classifier: Any, rows: Tensor, cutoff: float, heard: Tensor | None
+        self, classifier: Any, rows: Tensor, cutoff: float, activations: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """Dense weights (classes, patches), and log-densities without a gradient."""
         coordinates: Any = self.product(classifier.basis, (rows - classifier.centre).T)
         logits = Logits.apply(
             coordinates,
-            coordinates[:0] if heard is None else heard.T,
+            coordinates[:0] if activations is None else activations.T,
             classifier.coefficients,
             classifier.levels,
             classifier.level_coefficients,
@@ -161,9 +161,9 @@ class TorchEngine(Engine):
         return SparseSoftmax.apply(logits, cutoff)
 
     def classify(
-        self, classifier: Classifier, rows: Any, cutoff: float, heard: Any = None
+        self, classifier: Classifier, rows: Any, cutoff: float, activations: Any = None
     ) -> tuple[Any, Any]:
-        dense, log_densities = self.class_weights(classifier, rows, cutoff, heard)
+        dense, log_densities = self.class_weights(classifier, rows, cutoff, activations)
         return Groups.of(dense), log_densities
 
     def stored(self, memberships: Any) -> Any:

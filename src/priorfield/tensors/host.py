@@ -80,9 +80,9 @@ class HostEngine(TorchEngine):
         return torch.from_numpy(inverses), torch.from_numpy(log_determinants)
 
     def classify(
-        self, classifier: Classifier, rows: Any, cutoff: float, heard: Any = None
+        self, classifier: Classifier, rows: Any, cutoff: float, activations: Any = None
     ) -> tuple[Any, Any]:
-        return self.class_weights(classifier, rows, cutoff, heard)
+        return self.class_weights(classifier, rows, cutoff, activations)
 
     def blend(self, memberships: Any, rows: Any, means: Any, matrices: Any) -> Any:
         return _Blend.apply(memberships, rows, means, matrices)

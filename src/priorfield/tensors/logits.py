@@ -17,13 +17,13 @@ def _product_rows(rank: int) -> Iterator[tuple[int, slice]]:
 
 
 class Logits(torch.autograd.Function):
-    """What a `Classifier` gives for `coordinates` and what is `heard`, with one column a patch."""
+    """What a `Classifier` gives for `coordinates` and `activations`, with one column a patch."""
 
     @staticmethod
     def forward(
         saved: Any,
         coordinates: Tensor,
-        heard: Tensor,
+        activations: Tensor,
         coefficients: Tensor,
         levels: Tensor,
         level_coefficients: Tensor,
@@ -35,7 +35,7 @@ class Logits(torch.autograd.Function):
             torch.mul(coordinates[i:rank], coordinates[i], out=features[rows])
         others = [coordinates[rank:] ** 2, coordinates, torch.ones_like(coordinates[:1])]
         first = rank * (rank + 1) // 2
-        for part in (*others, heard):
+        for part in (*others, activations):
             features[first : first + len(part)] = part
             first += len(part)
         gaps = coordinates[0] - levels[:, None]
@@ -54,10 +54,10 @@ class Logits(torch.autograd.Function):
         for i, rows in _product_rows(rank):
             in_coordinates[i:rank].addcmul_(in_features[rows], coordinates[i])
             in_coordinates[i] += in_features[rows].mul_(coordinates[i:rank]).sum(0)
-        pulls = slopes[0] * gaps
-        in_coordinates[0] += 2 * level_coefficients @ pulls
-        in_levels = -2 * level_coefficients * pulls.sum(1)
-        in_tables = product(slopes[0], features.T), in_levels, pulls.mul_(gaps).sum(1)
+        moments = slopes[0] * gaps
+        in_coordinates[0] += 2 * level_coefficients @ moments
+        in_levels = -2 * level_coefficients * moments.sum(1)
+        in_tables = product(slopes[0], features.T), in_levels, moments.mul_(gaps).sum(1)
         return in_coordinates, in_heard, *in_tables, None, None
 
 

@@ -1,14 +1,17 @@
 """Fitting a sinogram by way of one Lagrange multiplier for each ray.
 
-The image that lowers `sum w (A x - y)^2 + pull |x - target|^2` is `target + A' m`, where
-`(A A' + pull / w) m = y - A target`. With few views `A' A` is nearly singular, but `A A'` is nearly
+The image that lowers `sum w (A x - y)^2 + rho |x - target|^2` is `target + A' m`, where
+`(A A' + rho / w) m = y - A target`. With few views `A' A` is nearly singular, but `A A'` is nearly
 one filter along each view, so conjugate gradients on `m` need a fraction of the steps.
 """
+
+from itertools import islice
 
 import numpy as np
 import scipy.fft
 
 from priorfield.arrays import Array, Shape
+from priorfield.operators.conjugate_gradients import conjugate_steps, dot
 from priorfield.operators.protocol import Linear, Operator
 
 _LEVELS = 3  # of weight, each with a filter of its own
@@ -57,8 +60,8 @@ class Multipliers:
         taper = (1 - 2 * np.arange(self._size, dtype=response.dtype) / self._size) ** 2
         return np.abs(scipy.fft.rfft(scipy.fft.irfft(response, self._size) * taper))
 
-    def _preconditioner(self, pull: float) -> Linear:
-        filters = [1 / (self._response + pull / weight) for weight in self._weights]
+    def _preconditioner(self, rho: float) -> Linear:
+        filters = [1 / (self._response + rho / weight) for weight in self._weights]
 
         def precondition(rays: Array) -> Array:
             total = np.zeros_like(rays)
@@ -69,30 +72,22 @@ class Multipliers:
 
         return precondition
 
-    def __call__(self, target: Array, pull: float, x: Array) -> Array:
-        """Conjugate gradients, arranged so that the last step needs no projection."""
-        forward, precondition = self._operator.forward, self._preconditioner(pull)
-        slack = pull * self._variances + self._least_slack
+    def __call__(self, target: Array, rho: float, x: Array) -> Array:
+        forward, precondition = self._operator.forward, self._preconditioner(rho)
+        slack = rho * self._variances + self._least_slack
         multipliers, spread = _KEPT * self._multipliers, _KEPT * self._spread
         residual = self._y - forward(target + spread) - slack * multipliers
-        direction = precondition(residual)
-        energy, gained = _dot(residual, direction), 0.0
-        for step in range(1, _MOST_STEPS + 1):
-            if energy <= 0:
+        steps = conjugate_steps(
+            self._operator.adjoint,
+            lambda rays, image: dot(image, image) + dot(rays, slack * rays),
+            lambda rays, image: forward(image) + slack * rays,
+            residual,
+            precondition,
+        )
+        gained = 0.0
+        for length, rays, image, gain in islice(steps, _MOST_STEPS):
+            multipliers, spread = multipliers + length * rays, spread + length * image
+            if gain < _SETTLED * (gained := gained + gain):
                 break
-            image = self._operator.adjoint(direction)
-            length = energy / (_dot(image, image) + _dot(direction, slack * direction))
-            multipliers, spread = multipliers + length * direction, spread + length * image
-            gained += length * energy
-            if length * energy < _SETTLED * gained or step == _MOST_STEPS:
-                break
-            residual -= length * (forward(image) + slack * direction)
-            preconditioned = precondition(residual)
-            energy, last_energy = _dot(residual, preconditioned), energy
-            direction = preconditioned + energy / last_energy * direction
         self._multipliers, self._spread = multipliers, spread
         return target + spread
-
-
-def _dot(one: Array, other: Array) -> float:
-    return float(np.vdot(one, other))
