@@ -6,8 +6,8 @@ import numpy as np
 
 import priorfield as pf
 from benchmarks.harness import Setup, add_noise, run_all, table
-from priorfield.priors.schedule import REACHES
-from priorfield.threads import parallel_map, thread_count
+from priorfield.estimator.schedule import REACHES
+from priorfield.support.threads import parallel_map, thread_count
 
 
 def seconds(function, *arguments):

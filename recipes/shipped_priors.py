@@ -14,11 +14,11 @@ import PIL.Image
 from scipy import ndimage
 
 import priorfield as pf
-from priorfield.fill import fill_gaps
+from priorfield.images.fill import fill_gaps
 from priorfield.learning.em import fit_mixture
 from priorfield.learning.sampling import flip_and_turn, sample_patches
 from priorfield.priors.loading import SHIPPED
-from priorfield.threads import using_threads
+from priorfield.support.threads import using_threads
 
 CT_CREDITS = (
     "The Cancer Imaging Archive (Clark et al., J. Digit. Imaging 26, 1045, 2013): "

@@ -9,8 +9,8 @@ from scipy import ndimage
 from skimage import data as pictures
 
 import priorfield as pf
-from priorfield.api import blockwise
-from priorfield.blocks import Cut, Tiling
+from priorfield.images.blocks import Cut, Tiling
+from priorfield.running import blockwise
 
 da = pytest.importorskip("dask.array")
 
@@ -86,7 +86,7 @@ def test_a_large_volume_is_decided_from_a_sample(photo, monkeypatch):
     clean = np.tile(photo, (12, 2, 2))
     y = (clean + np.linspace(8, 25, 12)[:, None, None] * noisy(0 * clean, 1)).astype(np.float32)
     whole = pf.denoise(y, effort="fast")
-    for module in ("volume", "api.solve"):
+    for module in ("images.volume", "api.solve"):
         monkeypatch.setattr(f"priorfield.{module}.SAMPLE_VALUES", 10**6)
     sampled = pf.solve(y, effort="fast")
     assert sampled.noise.weights.shape == y.shape

@@ -14,8 +14,8 @@ from skimage.restoration import denoise_tv_chambolle
 from threadpoolctl import threadpool_info
 
 import priorfield as pf
-from priorfield.priors.engine import NUMBA
-from priorfield.priors.estimator import Estimator, filtering_mixture
+from priorfield.estimator.engine import NUMBA
+from priorfield.estimator.passes import Estimator, filtering_mixture
 
 
 @pytest.mark.parametrize(("name", "sigma", "prior"), [("head", 40, "ct"), ("photo", 25, "photo")])

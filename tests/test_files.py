@@ -12,7 +12,7 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 
 import priorfield as pf
-from priorfield.outputs import whole_file
+from priorfield.support.outputs import whole_file
 
 
 def copy_through(source, name):

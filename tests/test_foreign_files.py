@@ -19,7 +19,7 @@ from dicoms import image, save
 from numpy.testing import assert_allclose, assert_array_equal
 
 import priorfield as pf
-from priorfield.image import as_image
+from priorfield.images.image import as_image
 
 STACK = np.random.default_rng(0).integers(0, 200, (4, 12, 14)).astype("u2")
 

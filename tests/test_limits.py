@@ -18,8 +18,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import priorfield as pf
+from priorfield.estimator.passes import neutral_tuning
 from priorfield.io.table import read_table
-from priorfield.priors.estimator import neutral_tuning
 
 NUMBERS = st.sampled_from([0, -1, 1, 2, 7, -70, 10**6, 1e-6, 0.5, -0.5, 1e3, np.nan, np.inf])
 NUMBERS |= st.sampled_from([1e19, -1e19, 1e-19, 1e154, 1e-308, 7e307])

@@ -21,8 +21,8 @@ from numpy.testing import assert_array_equal
 from reference import noisy
 
 import priorfield as pf
-from priorfield import outputs
 from priorfield.cli import main
+from priorfield.support import outputs
 
 
 @pytest.fixture(autouse=True)

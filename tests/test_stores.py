@@ -13,7 +13,7 @@ from reference import noisy, rmse
 
 import priorfield as pf
 from priorfield.cli import main
-from priorfield.io.drafts import Draft
+from priorfield.running.drafts import Draft
 
 zarr = pytest.importorskip("zarr")
 distributed = pytest.importorskip("distributed")
@@ -28,7 +28,7 @@ def run(command):
 @pytest.fixture(autouse=True)
 def small_blocks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("priorfield.blocks._HANDY", 64**2)
+    monkeypatch.setattr("priorfield.images.blocks._HANDY", 64**2)
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def test_a_killed_worker_loses_nothing(stack, after_block):
 
 @pytest.mark.parametrize("lost", ["scheduler", "worker"])
 def test_a_lost_cluster_is_named_and_the_job_resumes(stack, after_block, monkeypatch, lost):
-    monkeypatch.setattr("priorfield.api.cluster._PATIENCE", 0.5)
+    monkeypatch.setattr("priorfield.running.cluster._PATIENCE", 0.5)
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(
         n_workers=1, processes=False, protocol="tcp", **options
@@ -196,7 +196,7 @@ def test_a_store_is_replaced_through_a_link_and_keeps_its_privacy_and_notes(stac
 def test_an_unreachable_scheduler_is_named(stack, monkeypatch):
     import socket
 
-    monkeypatch.setattr("priorfield.api.cluster._PATIENCE", 0.3)
+    monkeypatch.setattr("priorfield.running.cluster._PATIENCE", 0.3)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"

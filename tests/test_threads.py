@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from priorfield import threads
+from priorfield.support import threads
 
 
 def overlap(setting, read):
@@ -49,7 +49,7 @@ def test_blas_with_a_limit_for_each_thread_is_serial_in_each(monkeypatch):
 
 def test_tf32_is_off_until_the_last_thread_leaves():
     torch = pytest.importorskip("torch")
-    from priorfield.tensors.engine import exact_products
+    from priorfield.estimator.tensors.engine import exact_products
 
     def precisions():
         return torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision

@@ -10,7 +10,7 @@ from skimage import data as pictures
 
 import priorfield as pf
 from priorfield.cli import main
-from priorfield.progress import listening
+from priorfield.support.progress import listening
 
 torch = pytest.importorskip("torch")
 QUICK = {"passes": 3, "noise": 20, "threads": 1}
@@ -105,10 +105,11 @@ def test_volumes_and_channels_can_be_tuned(rng, patch, shape, axis):
 
 
 def test_the_fast_gradients_are_those_of_plain_pytorch(tuned, bricks, rng, monkeypatch):
+    from priorfield.tensors import engine
+
+    from priorfield.estimator.tensors.host import HostEngine
     from priorfield.learning.examples import Batches, Example
     from priorfield.learning.unrolled import Unrolled
-    from priorfield.tensors import engine
-    from priorfield.tensors.host import HostEngine
 
     def gradients(one):
         model = Unrolled(tuned, 20, one)

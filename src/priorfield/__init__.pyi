@@ -5,7 +5,9 @@ from .api.solve import reconstruct as reconstruct
 from .api.solve import solve as solve
 from .api.train import train as train
 from .api.tune import tune as tune
-from .image import Image as Image
+from .estimator.schedule import Pass as Pass
+from .estimator.schedule import Schedule as Schedule
+from .images.image import Image as Image
 from .io import read as read
 from .io import write as write
 from .noise.model import Noise as Noise
@@ -23,8 +25,6 @@ from .priors.loading import load_prior as load_prior
 from .priors.pairwise import QGGMRF as QGGMRF
 from .priors.protocol import Prior as Prior
 from .priors.protocol import Quadratic as Quadratic
-from .priors.schedule import Pass as Pass
-from .priors.schedule import Schedule as Schedule
 from .report.figures import plot_images as plot_images
 from .report.page import write_report as write_report
 from .report.priors import plot_classes as plot_classes

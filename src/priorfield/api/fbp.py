@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array
-from priorfield.fill import fill_lines
-from priorfield.threads import using_threads
+from priorfield.images.fill import fill_lines
+from priorfield.support.arrays import Array
+from priorfield.support.threads import using_threads
 from priorfield.tomography.beam import Beam
 from priorfield.tomography.checks import check_line_integrals
 from priorfield.tomography.filters import WINDOWS

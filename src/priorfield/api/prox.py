@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorfield.api.devices import device_of, from_tensor, like, on_device
 from priorfield.api.solve import warn_unless_converged
-from priorfield.arrays import finite_array, non_negative
 from priorfield.operators.protocol import Identity
-from priorfield.outputs import PathLike
+from priorfield.planning.devices import device_of, from_tensor, like, on_device
 from priorfield.priors.loading import load_prior
 from priorfield.priors.protocol import Prior
 from priorfield.solvers.choice import Solver
 from priorfield.solvers.problem import Problem
-from priorfield.threads import using_threads
+from priorfield.support.arrays import finite_array, non_negative
+from priorfield.support.outputs import PathLike
+from priorfield.support.threads import using_threads
 
 
 def prox(

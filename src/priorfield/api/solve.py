@@ -9,24 +9,24 @@ from typing import Any, TypedDict, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorfield.api.blockwise import solve_in_memory, solve_lazily
-from priorfield.api.devices import device_of, from_tensor, like
-from priorfield.api.job import Bounds, Job
-from priorfield.api.plan import can_be_cut
-from priorfield.api.pose import GivenNoise, as_noise, is_rough
-from priorfield.api.strength import Strength
-from priorfield.arrays import Array, is_dask, is_lazy, one_for_each
-from priorfield.image import Image, as_image, files_of
+from priorfield.estimator.passes import Effort
+from priorfield.images.image import Image, as_image, files_of
+from priorfield.images.volume import SAMPLE_VALUES, Volume
 from priorfield.io.source import Source
 from priorfield.noise.channels import AnyNoise
 from priorfield.noise.model import Noise
 from priorfield.operators.mask import Mask
-from priorfield.outputs import PathLike
-from priorfield.priors.estimator import Effort
+from priorfield.planning.devices import device_of, from_tensor, like
+from priorfield.planning.job import Bounds, Job
+from priorfield.planning.plan import can_be_cut
+from priorfield.planning.pose import GivenNoise, as_noise, is_rough
+from priorfield.planning.strength import Strength
 from priorfield.priors.protocol import Prior
+from priorfield.running.blockwise import solve_in_memory, solve_lazily
 from priorfield.solvers.choice import Method
 from priorfield.solvers.result import Result
-from priorfield.volume import SAMPLE_VALUES, Volume
+from priorfield.support.arrays import Array, is_dask, is_lazy, one_for_each
+from priorfield.support.outputs import PathLike
 
 
 class Options(TypedDict, total=False):

@@ -5,23 +5,23 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from priorfield.api.choose_prior import given_prior
-from priorfield.api.devices import on_device
-from priorfield.api.pose import GivenNoise
-from priorfield.api.scaling import scaled_to
-from priorfield.api.training_images import Source, TrainingImages
-from priorfield.api.training_noise import EvenNoise
-from priorfield.arrays import Array, Shape, count, format_shape, positive
 from priorfield.kernels.patches import shrink_detail
 from priorfield.learning.em import adapt_mixture, fit_mixture
 from priorfield.learning.predictors import fit_predictors
 from priorfield.learning.sampling import flip_and_turn, sample_patches, thin_air
-from priorfield.outputs import PathLike
+from priorfield.learning.training_images import Source, TrainingImages
+from priorfield.learning.training_noise import EvenNoise
+from priorfield.planning.choose_prior import given_prior
+from priorfield.planning.devices import on_device
+from priorfield.planning.pose import GivenNoise
+from priorfield.planning.scaling import scaled_to
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.implicit import ImplicitMRF
 from priorfield.priors.loading import prior_files
 from priorfield.priors.protocol import Prior
-from priorfield.threads import using_threads
+from priorfield.support.arrays import Array, Shape, count, format_shape, positive
+from priorfield.support.outputs import PathLike
+from priorfield.support.threads import using_threads
 
 Kind = Literal["gm-mrf", "implicit"]
 

@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.api.choose_prior import given_prior
-from priorfield.api.devices import checked_device
-from priorfield.api.scaling import measure_contrast
-from priorfield.api.training_images import Source
-from priorfield.api.tuning_examples import Pair, read_examples
-from priorfield.arrays import count, positive
-from priorfield.extras import require
+from priorfield.estimator.schedule import MOST_PASSES
 from priorfield.learning.examples import Batches, Example, split
-from priorfield.outputs import PathLike, claim_file
+from priorfield.learning.training_images import Source
+from priorfield.learning.tuning_examples import Pair, read_examples
+from priorfield.planning.choose_prior import given_prior
+from priorfield.planning.devices import checked_device
+from priorfield.planning.scaling import measure_contrast
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.loading import prior_files
 from priorfield.priors.protocol import Prior
-from priorfield.priors.schedule import MOST_PASSES
-from priorfield.threads import using_threads
+from priorfield.support.arrays import count, positive
+from priorfield.support.extras import require
+from priorfield.support.outputs import PathLike, claim_file
+from priorfield.support.threads import using_threads
 
 _VALIDATION_BATCHES = 12
 
@@ -66,8 +66,8 @@ def tune(
         threads: At most this many threads; by default, one for each core, up to 8.
     """
     require("torch", "torch", "tuning")
+    from priorfield.estimator.tensors.host import tuning_engine
     from priorfield.learning.tuning import Budget, Run, crop_shape, validation_error
-    from priorfield.tensors.host import tuning_engine
 
     start = given_prior(prior, None, has_channels=True)
     if not isinstance(start, GMMRF):

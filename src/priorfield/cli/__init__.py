@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 
-from priorfield import signals
+from priorfield.support import signals
 
 _RETRY = 1.0  # seconds
 

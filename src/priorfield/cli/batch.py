@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from priorfield.cli.console import FAULTS
-from priorfield.io.fingerprint import fingerprint
 from priorfield.io.formats import everything_in, read_mark
-from priorfield.outputs import HIDDEN, Inputs, entries, is_store, naming_failures, witness
+from priorfield.running.fingerprint import fingerprint
+from priorfield.support.outputs import HIDDEN, Inputs, entries, is_store, naming_failures, witness
 
 
 class Journal:

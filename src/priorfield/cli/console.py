@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from priorfield.extras import MissingExtraError
-from priorfield.progress import listening
+from priorfield.support.extras import MissingExtraError
+from priorfield.support.progress import listening
 
 FAULTS = (
     ValueError,

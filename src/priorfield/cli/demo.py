@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 import priorfield as pf
-from priorfield.arrays import rms
 from priorfield.cli.options import Overwrite
-from priorfield.outputs import whole_file
+from priorfield.support.arrays import rms
+from priorfield.support.outputs import whole_file
 
 _HEAD_WINDOW = (-60, 140)  # HU
 

@@ -11,9 +11,9 @@ import priorfield as pf
 from priorfield.cli.options import Paths
 from priorfield.cli.restore import DEFAULTS, Restoring, settings_of
 from priorfield.cli.streaming import IN_MEMORY, Streaming
+from priorfield.images.volume import Volume
 from priorfield.io.formats import open_volume
-from priorfield.outputs import Inputs
-from priorfield.volume import Volume
+from priorfield.support.outputs import Inputs
 
 
 def denoise(

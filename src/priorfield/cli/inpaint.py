@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 import priorfield as pf
-from priorfield.arrays import Array
 from priorfield.cli.options import Paths
 from priorfield.cli.restore import DEFAULTS, Restoring, settings_of
 from priorfield.io.picture import Picture
+from priorfield.support.arrays import Array
 
 
 def inpaint(

@@ -6,8 +6,8 @@ from zipfile import is_zipfile
 import numpy as np
 
 import priorfield as pf
-from priorfield.arrays import format_shape
 from priorfield.cli.options import Series
+from priorfield.support.arrays import format_shape
 
 
 def inspect(source: str, /, *, series: Series = None) -> None:

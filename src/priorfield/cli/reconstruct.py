@@ -10,17 +10,17 @@ import numpy as np
 from cyclopts import Parameter
 
 import priorfield as pf
-from priorfield.arrays import Array, positive
 from priorfield.cli.console import progress_bars
 from priorfield.cli.options import Flag, Series
 from priorfield.cli.restore import Solving, settings_of
 from priorfield.cli.streaming import IN_MEMORY, Streaming
-from priorfield.header import Header
+from priorfield.images.header import Header
+from priorfield.images.volume import Volume
 from priorfield.io.destination import Destination
 from priorfield.io.formats import format_of, open_volume
 from priorfield.io.table import read_table
-from priorfield.outputs import Inputs
-from priorfield.volume import Volume
+from priorfield.support.arrays import Array, positive
+from priorfield.support.outputs import Inputs
 
 if TYPE_CHECKING:
     from priorfield.io.scans import Frames, RawScan
@@ -89,7 +89,7 @@ def reconstruct(
         fan: For a fan beam, the distances in mm from the source to the axis and to the detector.
     """
     settings = settings_of("reconstruct", locals())
-    from priorfield.api.scan_rows import ScanField, ScanRows
+    from priorfield.running.scan_rows import ScanField, ScanRows
 
     started = time.perf_counter()
     if options.method == "fbp" and options.report is not None:

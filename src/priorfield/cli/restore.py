@@ -22,12 +22,12 @@ from priorfield.cli.options import (
     Series,
     Threads,
 )
-from priorfield.fill import local_mean
-from priorfield.image import as_image
+from priorfield.images.fill import local_mean
+from priorfield.images.image import as_image
 from priorfield.io.destination import Destination
 from priorfield.io.formats import everything_in, format_of, named_format
 from priorfield.io.numbered import is_output
-from priorfield.outputs import Inputs, claim
+from priorfield.support.outputs import Inputs, claim
 
 Keywords = Callable[["pf.Image"], dict[str, Any]]
 Restore = Callable[[Path, str, Inputs], None]

@@ -11,14 +11,14 @@ from cyclopts import Parameter
 
 from priorfield.cli.console import progress_bars
 from priorfield.cli.restore import Solving
-from priorfield.header import Header
+from priorfield.images.header import Header
+from priorfield.images.volume import SAMPLE_VALUES, Volume
 from priorfield.io.destination import Destination
-from priorfield.io.drafts import Draft
-from priorfield.io.fingerprint import fingerprint
 from priorfield.io.formats import CHUNKED, named_format
-from priorfield.outputs import Inputs
-from priorfield.threads import using_threads
-from priorfield.volume import SAMPLE_VALUES, Volume
+from priorfield.running.drafts import Draft
+from priorfield.running.fingerprint import fingerprint
+from priorfield.support.outputs import Inputs
+from priorfield.support.threads import using_threads
 
 if TYPE_CHECKING:
     import priorfield as pf
@@ -70,11 +70,11 @@ class Streaming:
         draft: Draft,
     ) -> "pf.Result[Any]":
         """`more` is for the job. A number as `noise` is the level of an estimated model."""
-        from priorfield.api.blockwise import solve_blocks
-        from priorfield.api.cluster import cluster_mapper
-        from priorfield.api.job import Job
-        from priorfield.api.plan import MOST_VALUES, make_plan
         from priorfield.noise.model import Noise
+        from priorfield.planning.job import Job
+        from priorfield.planning.plan import MOST_VALUES, make_plan
+        from priorfield.running.blockwise import solve_blocks
+        from priorfield.running.cluster import cluster_mapper
 
         most = min(_block_values(self.memory), MOST_VALUES) if self.memory else MOST_VALUES
         job = Job.of(**options.keywords | more)

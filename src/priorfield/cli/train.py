@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 import priorfield as pf
-from priorfield.arrays import positive
 from priorfield.cli.console import progress_bars
 from priorfield.cli.options import ChannelAxis, Device, Flag, Overwrite, Threads
-from priorfield.extras import require
 from priorfield.io.formats import everything_in
-from priorfield.outputs import Inputs, claim_file
+from priorfield.support.arrays import positive
+from priorfield.support.extras import require
+from priorfield.support.outputs import Inputs, claim_file
 
 
 def train(

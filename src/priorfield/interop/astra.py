@@ -2,8 +2,8 @@
 
 import astra
 
-from priorfield.arrays import Array
 from priorfield.interop.outside_scanner import OutsideScanner
+from priorfield.support.arrays import Array
 
 
 class AstraOperator(OutsideScanner):

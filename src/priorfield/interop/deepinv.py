@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.api.choose_prior import given_prior
-from priorfield.api.devices import device_of, from_tensor, like, on_device
 from priorfield.api.prox import prox
 from priorfield.api.solve import denoise
-from priorfield.arrays import Array
-from priorfield.extras import require
-from priorfield.outputs import PathLike
+from priorfield.planning.choose_prior import given_prior
+from priorfield.planning.devices import device_of, from_tensor, like, on_device
 from priorfield.priors import protocol
+from priorfield.support.arrays import Array
+from priorfield.support.extras import require
+from priorfield.support.outputs import PathLike
 
 deepinv: Any = require("deepinv", "deepinv", "this plug-in")
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.arrays import Array
 from priorfield.interop.outside_scanner import OutsideScanner
+from priorfield.support.arrays import Array
 
 
 class MbirtorchOperator(OutsideScanner):

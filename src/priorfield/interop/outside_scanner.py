@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from priorfield.arrays import Array, Shape, format_shape
-from priorfield.fill import fill_gaps, fill_lines
+from priorfield.images.fill import fill_gaps, fill_lines
+from priorfield.support.arrays import Array, Shape, format_shape
 from priorfield.tomography.checks import check_line_integrals, is_attenuation
 from priorfield.tomography.scanner import Scanner
 

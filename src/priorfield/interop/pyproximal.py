@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from priorfield.api.choose_prior import given_prior
 from priorfield.api.prox import prox
-from priorfield.arrays import Array, non_negative
-from priorfield.extras import require
-from priorfield.outputs import PathLike
+from priorfield.planning.choose_prior import given_prior
 from priorfield.priors.protocol import Prior
+from priorfield.support.arrays import Array, non_negative
+from priorfield.support.extras import require
+from priorfield.support.outputs import PathLike
 
 ProxOperator: Any = require("pyproximal", "pyproximal", "this plug-in").ProxOperator
 

@@ -7,9 +7,9 @@ import numpy as np
 import svmbir
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array, Shape, finite_array
 from priorfield.interop.outside_scanner import OutsideScanner
 from priorfield.operators.protocol import Proximal
+from priorfield.support.arrays import Array, Shape, finite_array
 
 _SWEEPS = 4  # of coordinate descent in each proximal step
 

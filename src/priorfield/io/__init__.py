@@ -4,7 +4,7 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from priorfield.image import Image, as_image
+from priorfield.images.image import Image, as_image
 from priorfield.io import numbered
 from priorfield.io.destination import Destination
 from priorfield.io.formats import (
@@ -15,7 +15,7 @@ from priorfield.io.formats import (
     note_origin,
     read_file,
 )
-from priorfield.outputs import PathLike
+from priorfield.support.outputs import PathLike
 
 
 def read(path: PathLike, series: str | int | None = None) -> Image:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.arrays import Array, Shape
-from priorfield.header import SPACE, Header, named_by_labels
+from priorfield.images.header import SPACE, Header, named_by_labels
 from priorfield.io.units import known_steps
+from priorfield.support.arrays import Array, Shape
 
 _SIZES = "element_size_um"  # Fiji's and ilastik's, along z, y and x
 _INTERVAL, _AFFINE, _CHANNELS = "frame_interval_s", "affine_ras_mm", "channel_names"

@@ -12,9 +12,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from priorfield.arrays import Array
-from priorfield.header import Header
-from priorfield.image import Image
+from priorfield.images.header import Header
+from priorfield.images.image import Image
 from priorfield.io import numbered
 from priorfield.io.formats import (
     CHUNKED,
@@ -26,7 +25,8 @@ from priorfield.io.formats import (
     read_mark,
 )
 from priorfield.io.source import Request, Write
-from priorfield.outputs import Claim, Inputs, PathLike, Replaced, claim
+from priorfield.support.arrays import Array
+from priorfield.support.outputs import Claim, Inputs, PathLike, Replaced, claim
 
 OF_ANOTHER_RUN = (
     "is the unfinished output of other input or options; repeat that command, or pass --overwrite"

@@ -13,11 +13,11 @@ from functools import partial
 from pathlib import Path
 from types import ModuleType
 
-from priorfield.header import Header
-from priorfield.image import Image
+from priorfield.images.header import Header
+from priorfield.images.image import Image
+from priorfield.images.volume import Volume
 from priorfield.io.source import UNFINISHED, Request, Source, Write, check_size
-from priorfield.outputs import is_changing, is_store
-from priorfield.volume import Volume
+from priorfield.support.outputs import is_changing, is_store
 
 KNOWN = "DICOM (.dcm), NIfTI, TIFF, PNG, JPEG, HDF5, Zarr or .npy"
 CHUNKED = "hdf5", "zarr"

@@ -16,14 +16,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from priorfield.arrays import Array, Shape, format_shape
-from priorfield.blocks import Region
-from priorfield.header import UNNAMED, Header
+from priorfield.images.blocks import Region
+from priorfield.images.header import UNNAMED, Header
+from priorfield.images.volume import Volume
 from priorfield.io import attributes
 from priorfield.io.hdf5_links import behind, broken_link, check_sources, member, members
 from priorfield.io.samples import FLOAT32, stored_as
 from priorfield.io.source import UNFINISHED, Request, Source, check_stored, choose, template
-from priorfield.volume import Volume
+from priorfield.support.arrays import Array, Shape, format_shape
 
 with suppress(ImportError):
     import hdf5plugin  # noqa: F401  (it registers Bitshuffle, Blosc, LZ4, Zstandard and others)

@@ -8,8 +8,8 @@ import numpy as np
 import PIL.Image
 from PIL.JpegImagePlugin import JpegImageFile
 
-from priorfield.header import Header
-from priorfield.image import Image
+from priorfield.images.header import Header
+from priorfield.images.image import Image
 from priorfield.io import picture
 from priorfield.io.picture import Picture
 from priorfield.io.samples import refuse_floats, stored_as

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from priorfield.arrays import Array, finite_array
 from priorfield.io import read
 from priorfield.io.formats import format_of
 from priorfield.io.table import read_table
+from priorfield.support.arrays import Array, finite_array
 
 
 def read_kernel(path: Path) -> Array:

@@ -8,9 +8,8 @@ from typing import Any
 import nibabel
 import numpy as np
 
-from priorfield.arrays import Array, Shape
-from priorfield.header import SPACE, UNNAMED, Header
-from priorfield.image import Image
+from priorfield.images.header import SPACE, UNNAMED, Header
+from priorfield.images.image import Image
 from priorfield.io.note import PREFIX, note_of, with_note
 from priorfield.io.samples import FLOAT32, stored_as
 from priorfield.io.source import (
@@ -23,6 +22,7 @@ from priorfield.io.source import (
     template,
 )
 from priorfield.io.units import known_steps, millimetres, seconds
+from priorfield.support.arrays import Array, Shape
 
 _UNIT = b"unit="
 _COMMENT = 6  # the code of an extension that holds text

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.header import Header
+from priorfield.images.header import Header
 from priorfield.io.source import Request
 
 PREFIX = "priorfield "

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from priorfield.header import Header
-from priorfield.image import Image
+from priorfield.images.header import Header
+from priorfield.images.image import Image
 from priorfield.io.source import Request, Write, check_size
 
 

@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.arrays import format_shape
-from priorfield.header import UNNAMED, Header
-from priorfield.image import Image
+from priorfield.images.header import UNNAMED, Header
+from priorfield.images.image import Image
 from priorfield.io.formats import behind, file_writer, named_format, read_file
 from priorfield.io.note import with_stack_note
 from priorfield.io.source import Request, Source, Write, check_size, choose
-from priorfield.outputs import entries
-from priorfield.progress import track
+from priorfield.support.arrays import format_shape
+from priorfield.support.outputs import entries
+from priorfield.support.progress import track
 
 _LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 _STAMP_WITHIN = 2**18  # bytes from a file's start

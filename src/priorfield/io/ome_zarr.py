@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.arrays import Shape
-from priorfield.header import UNNAMED, Header, named_by_labels
+from priorfield.images.header import UNNAMED, Header, named_by_labels
 from priorfield.io.attributes import other_attributes, other_facts
 from priorfield.io.units import known_steps, millimetres, seconds
+from priorfield.support.arrays import Shape
 
 _TYPES = {"t": "time", "c": "channel", "r": "repeat"}
 _NAMES = {kind: name for name, kind in _TYPES.items()}

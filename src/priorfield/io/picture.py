@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.arrays import Array, format_shape
-from priorfield.header import Header
+from priorfield.images.header import Header
 from priorfield.io.source import Source
+from priorfield.support.arrays import Array, format_shape
 
 ORIENTATION = 274
 """The tag, in TIFF and Exif. From 5 on, its values swap the rows and the columns."""

@@ -12,14 +12,14 @@ import imagecodecs
 import numpy as np
 from PIL.Image import Exif
 
-from priorfield.arrays import Array
-from priorfield.header import Header
-from priorfield.image import Image
+from priorfield.images.header import Header
+from priorfield.images.image import Image
 from priorfield.io import picture
 from priorfield.io.note import note_of, with_note
 from priorfield.io.picture import Picture
 from priorfield.io.samples import OVERSHOOT, refuse_floats, stored_as
 from priorfield.io.source import DEFLATE, Request, Write, check_size, check_stored, template
+from priorfield.support.arrays import Array
 
 _HEADER_END = 33  # the signature and the IHDR chunk
 _COLOUR = (b"cHRM", b"gAMA", b"iCCP", b"sRGB")

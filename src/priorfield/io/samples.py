@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.arrays import Array
+from priorfield.support.arrays import Array
 
 FLOAT32 = np.dtype(np.float32)
 OVERSHOOT = 1 / 8

@@ -9,13 +9,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from priorfield.arrays import Array, Shape
 from priorfield.io.attributes import text, unpacked
 from priorfield.io.formats import reading
 from priorfield.io.hdf5 import Dataset
 from priorfield.io.hdf5_links import member
 from priorfield.io.source import check_size, choose
 from priorfield.io.units import millimetres
+from priorfield.support.arrays import Array, Shape
 
 _PROJECTION, _FLAT, _DARK = 0, 1, 2  # NXtomo's image_key; 3 marks a frame as invalid
 _KEYS = "instrument/detector/image_key"

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from priorfield.arrays import Shape, format_shape
-from priorfield.header import Header
-from priorfield.image import Image
+from priorfield.images.header import Header
+from priorfield.images.image import Image
+from priorfield.support.arrays import Shape, format_shape
 
 Choice = TypeVar("Choice")
 Kind = TypeVar("Kind", bound="Source")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from priorfield.arrays import Array
+from priorfield.support.arrays import Array
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 _NO_VALUE = re.compile(

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.arrays import Array, Shape, format_shape
-from priorfield.blocks import Region
-from priorfield.extras import require
-from priorfield.header import UNNAMED, Header
+from priorfield.images.blocks import Region
+from priorfield.images.header import UNNAMED, Header
+from priorfield.images.volume import Volume
 from priorfield.io import attributes, ome_zarr
 from priorfield.io.formats import DRAFT
 from priorfield.io.source import (
@@ -22,8 +21,9 @@ from priorfield.io.source import (
     least_bytes,
     template,
 )
-from priorfield.outputs import entries, files_below, is_store
-from priorfield.volume import Volume
+from priorfield.support.arrays import Array, Shape, format_shape
+from priorfield.support.extras import require
+from priorfield.support.outputs import entries, files_below, is_store
 
 zarr = require("zarr", "dask", "Zarr")
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from priorfield.arrays import Array
 from priorfield.kernels.compile import kernel
+from priorfield.support.arrays import Array
 
 
 @kernel

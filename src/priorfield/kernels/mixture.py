@@ -7,9 +7,9 @@ matrix product over its own members.
 
 import numpy as np
 
-from priorfield.arrays import Array
 from priorfield.kernels.compile import kernel
 from priorfield.kernels.softmax import softmax
+from priorfield.support.arrays import Array
 
 BLOCK = 192  # patches at a time: their features stay in the cache
 

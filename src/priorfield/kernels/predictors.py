@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from priorfield.arrays import Array
 from priorfield.kernels.compile import kernel
 from priorfield.kernels.softmax import softmax
+from priorfield.support.arrays import Array
 
 BLOCK = 256
 

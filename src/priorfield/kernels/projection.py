@@ -10,8 +10,8 @@ with `|across| <= |along|`. Indices are unsigned, which spares Numba its check f
 
 import numpy as np
 
-from priorfield.arrays import Array
 from priorfield.kernels.compile import kernel
+from priorfield.support.arrays import Array
 
 PHASES = 8
 

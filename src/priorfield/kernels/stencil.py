@@ -1,7 +1,7 @@
 """A symmetric matrix that links each pixel to a few neighbours."""
 
-from priorfield.arrays import Array
 from priorfield.kernels.compile import kernel
+from priorfield.support.arrays import Array
 
 
 @kernel

@@ -5,12 +5,12 @@ import warnings
 
 import numpy as np
 
-from priorfield.arrays import Array
-from priorfield.priors.adaptation import refitted, without_noise
-from priorfield.priors.classifier import principal_basis
-from priorfield.priors.engine import NUMBA
-from priorfield.priors.mixture import Mixture, m_step, sum_moments
-from priorfield.progress import track
+from priorfield.estimator.adaptation import refitted, without_noise
+from priorfield.estimator.classifier import principal_basis
+from priorfield.estimator.engine import NUMBA
+from priorfield.estimator.mixture import Mixture, m_step, sum_moments
+from priorfield.support.arrays import Array
+from priorfield.support.progress import track
 
 _CUTOFF = 1e-3  # smaller class weights move no estimate
 _SMALLEST_BATCH = 4608

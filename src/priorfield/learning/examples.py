@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.fft
 
-from priorfield.arrays import Array, Shape
 from priorfield.noise.spectrum import Correlation, autocorrelation
+from priorfield.support.arrays import Array, Shape
 
 
 class Example(NamedTuple):

@@ -5,12 +5,12 @@ Further rounds of joint EM raise the likelihood, but restore images less well.
 
 import numpy as np
 
-from priorfield.arrays import Array
+from priorfield.estimator.classifier import Classifier
+from priorfield.estimator.mixture import sum_moments
 from priorfield.learning.em import k_means
-from priorfield.priors.classifier import Classifier
 from priorfield.priors.conditional import GatedPredictors, gate_features
-from priorfield.priors.mixture import sum_moments
-from priorfield.progress import track
+from priorfield.support.arrays import Array
+from priorfield.support.progress import track
 
 _CUTOFF = 1e-3
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from priorfield.arrays import Array, Shape
-from priorfield.patches import centres_at, count_patches, patches_at
+from priorfield.images.patches import centres_at, count_patches, patches_at
+from priorfield.support.arrays import Array, Shape
 
 Entries = tuple[Array, Array, Array]  # keys, patches and noise levels
 Chances = Callable[[Array], Array]

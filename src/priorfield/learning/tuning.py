@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from priorfield.arrays import Shape
+from priorfield.estimator.engine import NUMBA
+from priorfield.estimator.passes import Estimator, mixture_for
+from priorfield.estimator.tensors.engine import TorchEngine
+from priorfield.images.patches import patch_steps
 from priorfield.learning.examples import Batches, Example
 from priorfield.learning.optimiser import Optimiser
 from priorfield.learning.unrolled import Unrolled, first_schedule, log_error
-from priorfield.outputs import whole_file
-from priorfield.patches import patch_steps
-from priorfield.priors.engine import NUMBA
-from priorfield.priors.estimator import Estimator, mixture_for
 from priorfield.priors.gm_mrf import GMMRF
-from priorfield.progress import report
-from priorfield.tensors.engine import TorchEngine
-from priorfield.threads import parallel_map, thread_count
+from priorfield.support.arrays import Shape
+from priorfield.support.outputs import whole_file
+from priorfield.support.progress import report
+from priorfield.support.threads import parallel_map, thread_count
 
 _CHECKPOINT_SECONDS = 20
 _MOST_THREADS = 8  # each has a batch of its own in every step

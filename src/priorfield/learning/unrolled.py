@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from priorfield.estimator.filtering import Widening
+from priorfield.estimator.passes import Estimator, filtering_mixture, neutral_tuning
+from priorfield.estimator.schedule import Pass, Schedule, Tuning
+from priorfield.estimator.tensors.engine import TorchEngine
 from priorfield.learning.examples import Example
-from priorfield.priors.estimator import Estimator, filtering_mixture, neutral_tuning
-from priorfield.priors.filtering import Widening
 from priorfield.priors.gm_mrf import GMMRF
-from priorfield.priors.schedule import Pass, Schedule, Tuning
-from priorfield.tensors.engine import TorchEngine
 
 FEATURES = 32
 _FAST_SHARE = 0.15  # of the loss, for the pass at which effort="fast" stops

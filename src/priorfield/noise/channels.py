@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from priorfield.arrays import Array
 from priorfield.noise.model import Noise
+from priorfield.support.arrays import Array
 
 
 class ChannelNoise(tuple[Noise, ...]):

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from priorfield.arrays import Array, Shape, is_lazy, non_negative
-from priorfield.image import Image, as_image
+from priorfield.images.image import Image, as_image
+from priorfield.images.volume import Volume
 from priorfield.noise import flats
 from priorfield.noise.channels import ChannelNoise
 from priorfield.noise.gauge import BODY, Gauge, LevelMap, gauge_volume
@@ -16,8 +16,8 @@ from priorfield.noise.model import Noise
 from priorfield.noise.slices import slice_correlation
 from priorfield.noise.spectrum import resampled
 from priorfield.noise.stabilise import Stabiliser
-from priorfield.threads import parallel_map, using_threads
-from priorfield.volume import Volume
+from priorfield.support.arrays import Array, Shape, is_lazy, non_negative
+from priorfield.support.threads import parallel_map, using_threads
 
 _SPECTRUM_PIXELS = 6 * 512**2
 _LARGEST_SPECTRUM = 2**22  # values; a larger plane gets a square spectrum of 512x512

@@ -8,9 +8,9 @@ import numpy as np
 import scipy.fft
 from scipy import ndimage
 
-from priorfield.arrays import Array, Shape
-from priorfield.fill import fill_gaps
+from priorfield.images.fill import fill_gaps
 from priorfield.noise.level import clipped_blocks
+from priorfield.support.arrays import Array, Shape
 
 SIDE = 16
 _MOST_BLOCKS = 6000  # in one plane

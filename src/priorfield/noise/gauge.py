@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.arrays import Array, Shape
-from priorfield.blocks import Cut, Region, Tiling
-from priorfield.image import Image
+from priorfield.images.blocks import Cut, Region, Tiling
+from priorfield.images.image import Image
+from priorfield.images.volume import Volume
 from priorfield.noise import flats
 from priorfield.noise.stabilise import Stabiliser
-from priorfield.progress import track
-from priorfield.threads import parallel_map
-from priorfield.volume import Volume
+from priorfield.support.arrays import Array, Shape
+from priorfield.support.progress import track
+from priorfield.support.threads import parallel_map
 
 BODY = -400.0  # HU: above air and lung
 _LARGEST_PLANE = 2**26  # values; a larger one is not read whole, and its noise counts as even

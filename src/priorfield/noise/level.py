@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.fft import dctn
 
-from priorfield.arrays import Array, Shape, format_shape
-from priorfield.fill import fill_lines, local_mean
-from priorfield.patches import patches_at, spread
+from priorfield.images.fill import fill_lines, local_mean
+from priorfield.images.patches import patches_at, spread
+from priorfield.support.arrays import Array, Shape, format_shape
 
 _BLOCKS = 16_000
 

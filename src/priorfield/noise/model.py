@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.arrays import Array, finite_array, is_lazy, non_negative, real_array
+from priorfield.support.arrays import Array, finite_array, is_lazy, non_negative, real_array
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from priorfield.arrays import Array
-from priorfield.patches import spread_patches
+from priorfield.images.patches import spread_patches
+from priorfield.support.arrays import Array
 
 _DEPTH, _SIDE = 4, 8
 

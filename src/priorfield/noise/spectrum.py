@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.fft
 
-from priorfield.arrays import Array, Shape, format_shape
+from priorfield.support.arrays import Array, Shape, format_shape
 
 # A little white noise keeps the empty frequencies of a spectrum from deciding the classes.
 _WHITE_SHARE = 0.01

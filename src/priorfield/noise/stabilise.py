@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from priorfield.arrays import Array
 from priorfield.noise.model import Noise
+from priorfield.support.arrays import Array
 
 
 class Stabiliser:

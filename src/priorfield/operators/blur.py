@@ -6,10 +6,10 @@ import numpy as np
 import scipy.fft
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array, Shape, finite_array, format_shape
-from priorfield.fill import fill_gaps
-from priorfield.image import files_of
+from priorfield.images.fill import fill_gaps
+from priorfield.images.image import files_of
 from priorfield.operators.protocol import Linear, Operator
+from priorfield.support.arrays import Array, Shape, finite_array, format_shape
 
 Boundary = Literal["unknown", "wrap", "reflect"]
 

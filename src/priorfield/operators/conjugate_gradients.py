@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorfield.arrays import Array
 from priorfield.operators.protocol import Linear
+from priorfield.support.arrays import Array
 
 
 class Step(NamedTuple):

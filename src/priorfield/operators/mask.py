@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array, format_shape, real_array
-from priorfield.fill import fill_gaps
-from priorfield.image import files_of
+from priorfield.images.fill import fill_gaps
+from priorfield.images.image import files_of
 from priorfield.operators.protocol import Identity, Linear, Pace
+from priorfield.support.arrays import Array, format_shape, real_array
 
 
 class Mask(Identity):

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from priorfield.arrays import Array, Shape, rms
-from priorfield.outputs import PathLike
+from priorfield.support.arrays import Array, Shape, rms
+from priorfield.support.outputs import PathLike
 
 Linear = Callable[[Array], Array]
 Proximal = Callable[[Array, float, Array], Array]

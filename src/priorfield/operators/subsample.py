@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.arrays import Array, Shape, count, format_shape
-from priorfield.fill import fill_gaps
-from priorfield.header import Header
+from priorfield.images.fill import fill_gaps
+from priorfield.images.header import Header
 from priorfield.operators.protocol import Linear, Operator
+from priorfield.support.arrays import Array, Shape, count, format_shape
 
 
 class Subsample(Operator):

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.arrays import Array, Shape, format_shape, real_array
 from priorfield.operators.protocol import Identity, Linear, Operator
+from priorfield.support.arrays import Array, Shape, format_shape, real_array
 
 
 def as_operator(

@@ -6,9 +6,9 @@ from typing import Protocol
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
-from priorfield.arrays import Array, finite_array, positive
 from priorfield.kernels.predictors import derivatives
-from priorfield.threads import parallel_map
+from priorfield.support.arrays import Array, finite_array, positive
+from priorfield.support.threads import parallel_map
 
 _SHARE = 1 << 14  # pixels for one thread at a time
 

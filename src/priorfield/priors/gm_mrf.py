@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array, Shape, count, finite_array, format_shape
-from priorfield.patches import Grid, Tile
-from priorfield.priors.engine import NUMBA, Engine, current_engine
-from priorfield.priors.mixture import checked_mixture
+from priorfield.estimator.engine import NUMBA, Engine, current_engine
+from priorfield.estimator.mixture import checked_mixture
+from priorfield.estimator.schedule import Schedule
+from priorfield.images.patches import Grid, Tile
 from priorfield.priors.protocol import Prior, Quadratic
-from priorfield.priors.schedule import Schedule
-from priorfield.threads import using_threads
+from priorfield.support.arrays import Array, Shape, count, finite_array, format_shape
+from priorfield.support.threads import using_threads
 
 EStep = Callable[[Tile], tuple[Array, Any, Array]]
 

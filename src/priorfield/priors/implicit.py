@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array, Shape, finite_array, non_negative, positive
-from priorfield.patches import full_window
+from priorfield.images.patches import full_window
 from priorfield.priors.conditional import Conditional, GatedPredictors
 from priorfield.priors.protocol import Prior, Quadratic
 from priorfield.priors.stencil import Stencil, neighbourhood, pairs, row_sums
+from priorfield.support.arrays import Array, Shape, finite_array, non_negative, positive
 
 _DOMINANCE = 1.01
 

@@ -5,11 +5,11 @@ import functools
 import os
 from pathlib import Path
 
-from priorfield.outputs import PathLike
 from priorfield.priors import gm_mrf, implicit  # noqa: F401  (they add their kinds)
 from priorfield.priors.pairwise import QGGMRF
 from priorfield.priors.protocol import Prior
 from priorfield.priors.record import NewerFormatError, Record
+from priorfield.support.outputs import PathLike
 
 SHIPPED = Path(__file__).parent / "shipped"
 

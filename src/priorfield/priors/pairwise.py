@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array, Shape, finite_array, non_negative, positive
-from priorfield.patches import full_window
+from priorfield.images.patches import full_window
 from priorfield.priors.protocol import Prior, Quadratic
 from priorfield.priors.stencil import Stencil, neighbourhood, pairs, row_sums
-from priorfield.threads import parallel_map
+from priorfield.support.arrays import Array, Shape, finite_array, non_negative, positive
+from priorfield.support.threads import parallel_map
 
 # Unless p = 2, rho's curvature is infinite at 0. Within this share of sigma it is a parabola.
 _ROUNDING = 0.01

@@ -10,9 +10,9 @@ from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array, Shape, positive
-from priorfield.outputs import Inputs, PathLike
 from priorfield.priors.record import Record
+from priorfield.support.arrays import Array, Shape, positive
+from priorfield.support.outputs import Inputs, PathLike
 
 
 @dataclass(frozen=True)

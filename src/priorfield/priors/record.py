@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.arrays import Array
-from priorfield.outputs import Inputs, PathLike, whole_file
+from priorfield.support.arrays import Array
+from priorfield.support.outputs import Inputs, PathLike, whole_file
 
 FORMAT_VERSION = 2
 LARGEST_FILE = 2**31  # bytes, unpacked

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.arrays import Array, Shape
 from priorfield.kernels.stencil import multiply
-from priorfield.threads import parallel_map
+from priorfield.support.arrays import Array, Shape
+from priorfield.support.threads import parallel_map
 
 Box = tuple[Any, ...]
 

@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from priorfield.arrays import Array, rms
 from priorfield.noise import flats
 from priorfield.noise.model import Noise
+from priorfield.support.arrays import Array, rms
 
 
 def plot_spectra(before: Array, after: Array, valid: Array, lowest: float) -> Figure | None:

@@ -13,10 +13,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array, format_shape, rms
-from priorfield.image import Image, as_image, files_of
+from priorfield.images.image import Image, as_image, files_of
 from priorfield.noise.model import Noise
-from priorfield.outputs import Inputs, PathLike, whole_file
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.loading import shipped_names
 from priorfield.report.command import without_paths
@@ -24,6 +22,8 @@ from priorfield.report.diagnostics import plot_levels, plot_spectra
 from priorfield.report.figures import plot_images
 from priorfield.report.priors import class_colours
 from priorfield.solvers.result import Result
+from priorfield.support.arrays import Array, format_shape, rms
+from priorfield.support.outputs import Inputs, PathLike, whole_file
 
 _SIDE = 768  # larger planes are shown by their middle, since shrinking would hide the noise
 _PIXELS = 2_000_000  # of all the planes shown

@@ -7,11 +7,11 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.protocol import Prior
 from priorfield.priors.stencil import Stencil, pairs
 from priorfield.report.figures import plot_images
+from priorfield.support.arrays import Array
 
 
 def plot_classes(prior: GMMRF, image: ArrayLike) -> Figure:

@@ -8,20 +8,20 @@ from typing import Any, Literal
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from priorfield.arrays import Array
-from priorfield.priors.engine import current_engine
-from priorfield.priors.estimator import (
+from priorfield.estimator.engine import current_engine
+from priorfield.estimator.passes import (
     Effort,
     Estimator,
     filtering_mixture,
     mirror_order,
     mixture_for,
 )
+from priorfield.estimator.schedule import Pass, Schedule
 from priorfield.priors.gm_mrf import GMMRF
-from priorfield.priors.schedule import Pass, Schedule
-from priorfield.progress import track
 from priorfield.solvers.problem import Callback, Problem
 from priorfield.solvers.result import Estimate
+from priorfield.support.arrays import Array
+from priorfield.support.progress import track
 
 _MIRRORS = (), (-1,), (-2,), (-2, -1)
 # The shares of the turns after which ADMM uses the fast tuned passes, and then all of them.

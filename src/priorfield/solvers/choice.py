@@ -5,9 +5,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from priorfield.arrays import Array, count, positive
+from priorfield.estimator.passes import Effort, checked_effort
 from priorfield.operators.protocol import Identity
-from priorfield.priors.estimator import Effort, checked_effort
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.pairwise import QGGMRF
 from priorfield.priors.protocol import Prior
@@ -15,6 +14,7 @@ from priorfield.solvers.annealing import anneal, anneal_noise
 from priorfield.solvers.majorization import Majorization
 from priorfield.solvers.problem import Callback, Problem
 from priorfield.solvers.result import Estimate
+from priorfield.support.arrays import Array, count, positive
 
 Method = Literal["auto", "map"]
 

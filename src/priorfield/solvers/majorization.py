@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from priorfield.arrays import Array, rms
 from priorfield.priors.protocol import Prior, Quadratic
-from priorfield.progress import track
 from priorfield.solvers.problem import Callback, Problem
 from priorfield.solvers.result import Estimate
+from priorfield.support.arrays import Array, rms
+from priorfield.support.progress import track
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from priorfield.arrays import Array, Shape, rms
-from priorfield.decisions import Decisions
 from priorfield.noise.spectrum import Correlation
 from priorfield.operators.conjugate_gradients import conjugate_gradients
 from priorfield.operators.protocol import Identity, Linear, Operator, Proximal
+from priorfield.support.arrays import Array, Shape, rms
+from priorfield.support.decisions import Decisions
 
 Callback = Callable[[Array], None]
 

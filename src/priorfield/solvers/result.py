@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from priorfield.arrays import Array
 from priorfield.priors.protocol import Prior
+from priorfield.support.arrays import Array
 
 Picture = TypeVar("Picture")
 

@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array, count, finite_array, format_shape, positive, real_array
-from priorfield.fill import fill_gaps, fill_lines
+from priorfield.images.fill import fill_gaps, fill_lines
 from priorfield.operators.protocol import Pace
+from priorfield.support.arrays import Array, count, finite_array, format_shape, positive, real_array
 from priorfield.tomography.checks import (
     check_angles,
     check_line_integrals,

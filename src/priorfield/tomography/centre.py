@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.fft
 
-from priorfield.arrays import Array
+from priorfield.support.arrays import Array
 
 
 def find_centre(sinogram: Array, angles: Array) -> float:

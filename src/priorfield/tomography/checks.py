@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from priorfield.arrays import Array
+from priorfield.support.arrays import Array
 
 
 def check_angles(angles: Array) -> Array:

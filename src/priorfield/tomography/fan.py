@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array, positive
 from priorfield.kernels.projection import exchange_rays
+from priorfield.support.arrays import Array, positive
 from priorfield.tomography.beam import Beam
 from priorfield.tomography.filters import usual_gap
 from priorfield.tomography.parallel import ParallelBeam

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import scipy.fft
 
-from priorfield.arrays import Array
+from priorfield.support.arrays import Array
 from priorfield.tomography.checks import overhang
 
 # Of the frequency in cycles per detector.

@@ -10,9 +10,9 @@ from itertools import islice
 import numpy as np
 import scipy.fft
 
-from priorfield.arrays import Array, Shape
 from priorfield.operators.conjugate_gradients import conjugate_steps, dot
 from priorfield.operators.protocol import Linear, Operator
+from priorfield.support.arrays import Array, Shape
 
 _LEVELS = 3  # of weight, each with a filter of its own
 _KEPT = 0.8  # of the last call's multipliers, as the next one's start

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array
 from priorfield.kernels.projection import back_project, project
-from priorfield.threads import parallel_map
+from priorfield.support.arrays import Array
+from priorfield.support.threads import parallel_map
 from priorfield.tomography.beam import Beam
 from priorfield.tomography.filters import ramp_filtered, view_weights
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorfield.arrays import Array, finite_array, format_shape, real_array
-from priorfield.fill import fill_lines
+from priorfield.images.fill import fill_lines
+from priorfield.support.arrays import Array, finite_array, format_shape, real_array
 from priorfield.tomography.centre import find_centre
 from priorfield.tomography.checks import check_angles, looks_raw
 from priorfield.tomography.rings import suppress_rings

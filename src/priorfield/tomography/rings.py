@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-from priorfield.arrays import Array
-from priorfield.threads import parallel_map
+from priorfield.support.arrays import Array
+from priorfield.support.threads import parallel_map
 
 _WIDTH = 9  # detectors; stripes up to half as wide are found
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import scipy.fft
 
-from priorfield.arrays import Array, Shape
 from priorfield.operators.protocol import Linear, Operator, Pace, Proximal
+from priorfield.support.arrays import Array, Shape
 from priorfield.tomography.multipliers import Multipliers
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.arrays import Array
-from priorfield.header import UNNAMED
+from priorfield.images.header import UNNAMED
 from priorfield.io.dicom.frames import Frame
+from priorfield.support.arrays import Array
 
 _SAME_PLACE = 1e-3  # mm
 _ROUNDING = 0.1  # of a step: how far off their grid the rounding of positions and times puts frames

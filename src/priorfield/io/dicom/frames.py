@@ -10,8 +10,8 @@ from pydicom.multival import MultiValue
 from pydicom.tag import Tag
 from pydicom.valuerep import DT
 
-from priorfield.arrays import Array
 from priorfield.io.dicom.mosaic import Mosaic
+from priorfield.support.arrays import Array
 
 _CONTENT, _MEASURES = "FrameContentSequence", "PixelMeasuresSequence"
 # What makes two frames of one place and time differ, with the functional group that holds it.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from pydicom.dataset import Dataset
 
-from priorfield.arrays import Array
+from priorfield.support.arrays import Array
 
 
 @dataclass(frozen=True)

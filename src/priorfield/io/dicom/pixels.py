@@ -6,8 +6,7 @@ import numpy as np
 from pydicom.dataset import Dataset
 from pydicom.valuerep import format_number_as_ds
 
-from priorfield.arrays import Array
-from priorfield.image import Image
+from priorfield.images.image import Image
 from priorfield.io.dicom.frames import Frame
 from priorfield.io.dicom.values import (
     Line,
@@ -18,6 +17,7 @@ from priorfield.io.dicom.values import (
     real_world_items,
 )
 from priorfield.io.samples import stored_as
+from priorfield.support.arrays import Array
 
 PIXEL_DATA = "PixelData", "FloatPixelData", "DoubleFloatPixelData"
 # Their definitions allow signed pixels. Others, such as DX and US, saturate as pictures do.

@@ -11,9 +11,8 @@ import pydicom
 from pydicom.dataset import Dataset
 from pydicom.pixels import apply_color_lut, pixel_array
 
-from priorfield.arrays import Array, Shape, format_shape
-from priorfield.header import Header
-from priorfield.image import Image, as_float32, find_padding
+from priorfield.images.header import Header
+from priorfield.images.image import Image, as_float32, find_padding
 from priorfield.io.dicom import decoding
 from priorfield.io.dicom.arrangement import arrange
 from priorfield.io.dicom.classes import SUPPORTED, check_supported, class_of
@@ -22,7 +21,8 @@ from priorfield.io.dicom.mosaic import Mosaic
 from priorfield.io.dicom.pixels import PIXEL_DATA
 from priorfield.io.dicom.values import meaning, tagged_padding
 from priorfield.io.source import DEFLATE, Source, check_size, check_stored, choose
-from priorfield.progress import track
+from priorfield.support.arrays import Array, Shape, format_shape
+from priorfield.support.progress import track
 
 decoding.register()
 

@@ -7,8 +7,8 @@ import numpy as np
 from pydicom.dataset import Dataset
 from pydicom.pixels import apply_modality_lut
 
-from priorfield.arrays import Array
 from priorfield.io.dicom.frames import Frame
+from priorfield.support.arrays import Array
 
 REAL_WORLD = "RealWorldValueMappingSequence"
 

@@ -12,15 +12,15 @@ from pydicom import uid
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import generate_uid
 
-from priorfield.header import Header
-from priorfield.image import Image
+from priorfield.images.header import Header
+from priorfield.images.image import Image
 from priorfield.io.dicom.classes import class_of
 from priorfield.io.dicom.pixels import Storage, stored_type
 from priorfield.io.dicom.reading import Series, by_file
 from priorfield.io.numbered import new_names, stamp
 from priorfield.io.samples import refuse_floats
 from priorfield.io.source import Request, Write
-from priorfield.progress import track
+from priorfield.support.progress import track
 
 # Tags that describe the source's pixels, their encoding or their origin.
 _STALE = (

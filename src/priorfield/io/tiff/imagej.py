@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from priorfield.header import Header
+from priorfield.images.header import Header
 from priorfield.io.units import known_steps, millimetres, seconds
 
 # tifffile counts these itself.

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 import tifffile
 
-from priorfield.header import SPACE, Header
+from priorfield.images.header import SPACE, Header
 from priorfield.io.source import check_size, check_stored
 from priorfield.io.units import known_steps, millimetres, seconds
 

@@ -11,9 +11,8 @@ import tifffile
 from numpy.polynomial import Polynomial
 from tifffile import COMPRESSION, PHOTOMETRIC, RESUNIT
 
-from priorfield.arrays import Shape, format_shape
-from priorfield.header import UNNAMED, Header
-from priorfield.image import Image
+from priorfield.images.header import UNNAMED, Header
+from priorfield.images.image import Image
 from priorfield.io import picture
 from priorfield.io.note import with_note
 from priorfield.io.picture import Picture
@@ -21,6 +20,7 @@ from priorfield.io.samples import FLOAT32
 from priorfield.io.source import check_size, check_stored, choose
 from priorfield.io.tiff import imagej, ome
 from priorfield.io.units import known_steps
+from priorfield.support.arrays import Shape, format_shape
 
 _AS_THEY_ARE = (
     PHOTOMETRIC.MINISWHITE,

@@ -10,9 +10,8 @@ import numpy as np
 import tifffile
 from tifffile import PHOTOMETRIC, RESUNIT
 
-from priorfield.arrays import Array
-from priorfield.header import Header
-from priorfield.image import Image
+from priorfield.images.header import Header
+from priorfield.images.image import Image
 from priorfield.io import picture
 from priorfield.io.note import note_of
 from priorfield.io.picture import Picture
@@ -20,6 +19,7 @@ from priorfield.io.samples import FLOAT32, stored_as
 from priorfield.io.source import Request, Write, template
 from priorfield.io.tiff import imagej, ome
 from priorfield.io.tiff.reading import Tiff
+from priorfield.support.arrays import Array
 
 
 def sample_type(header: Header, request: Request) -> np.dtype[Any]:

@@ -1,0 +1,146 @@
+"""A GM-MRF's default estimator: passes of the widened mixture, by the prior's schedule."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+import numpy as np
+
+from priorfield.estimator.adaptation import adapted
+from priorfield.estimator.classifier import principal_basis
+from priorfield.estimator.engine import NUMBA, Engine
+from priorfield.estimator.filtering import PassFilter, Widening, run_pass
+from priorfield.estimator.mixture import Mixture
+from priorfield.estimator.model import MixturePrior
+from priorfield.estimator.schedule import Pass, Tuning
+from priorfield.images.patches import Grid
+from priorfield.support.arrays import Array, Shape
+
+Effort = Literal["fast", "balanced", "best"]
+
+
+def checked_effort(effort: Effort) -> Effort:
+    if effort not in get_args(Effort):
+        raise ValueError(f"effort must be one of {get_args(Effort)}, but is {effort!r}")
+    return effort
+
+
+def filtering_mixture(prior: MixturePrior) -> Mixture:
+    tuning = prior.schedule.tuning
+    if tuning is None:
+        return prior.mixture
+    return Mixture(prior.mixture.weights, tuning.means, tuning.roots @ tuning.roots.mT)
+
+
+def mixture_for(
+    prior: MixturePrior, y: Array, valid: Array, noise: Array, levels: Array | None, effort: Effort
+) -> Mixture:
+    """The filtering one, adapted to the noisy image `y` if the effort calls for that."""
+    mixture = filtering_mixture(prior)
+    if not prior.schedule.adapts or effort == "fast":
+        return mixture
+
+    def laid_out(image: Array) -> Array:
+        return np.moveaxis(image, prior.channel_axis, -1) if prior.channels > 1 else image
+
+    window = prior.patch + (prior.channels,) * (prior.channels > 1)
+    images = laid_out(y), laid_out(valid), None if levels is None else laid_out(levels)
+    return adapted(mixture, *images, window, noise, prior.schedule.rank)
+
+
+def neutral_tuning(mixture: Mixture, passes: int, features: int = 0) -> Tuning:
+    """It changes nothing. Its `roots` are left at 0."""
+    zeros = Tuning(
+        *map(np.zeros, Tuning.shapes(passes, len(mixture.weights), mixture.size, features))
+    )
+    return zeros._replace(means=mixture.means, basis=principal_basis(mixture.covariance))
+
+
+def mirror_order(prior: MixturePrior, axes: Shape) -> Array:
+    """Of a patch's values, once its `axes` are reversed."""
+    values = np.arange(prior.mixture.size).reshape(*prior.patch, prior.channels)
+    return np.flip(values, tuple(axis - 1 for axis in axes)).ravel()
+
+
+def reach(prior: MixturePrior) -> Array:
+    """How far along each axis of the patch a pixel's influence stays above 0.1% of the noise."""
+    schedule, sides = prior.schedule, np.array(prior.patch)
+    spread = len(schedule.passes) * (sides - 1)
+    spread[-2:] = sum(one.spacing for one in schedule.passes) * (sides[-2:] - 1)
+    # Through many passes in a row, hardly anything gets all the way.
+    return np.ceil(spread * (0.8 if len(schedule.passes) > 3 else 1)).astype(int)
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """Passes made ready for one level and spectrum of noise."""
+
+    prior: MixturePrior
+    passes: Sequence[Pass]
+    filters: Sequence[PassFilter]
+    stride: int
+    mirror: Shape = ()
+    """The axes along which it is mirrored, counted from the last."""
+
+    @classmethod
+    def of(
+        cls, engine: Engine, prior: MixturePrior, widening: Widening, passes: Sequence[Pass]
+    ) -> "Estimator":
+        def make(turn: int) -> PassFilter:
+            return widening(turn, passes[turn], feeds_next=turn + 1 < len(passes))
+
+        return cls(prior, passes, list(engine.map(make, range(len(passes)))), prior.schedule.stride)
+
+    @classmethod
+    def prepared(
+        cls,
+        prior: MixturePrior,
+        mixture: Mixture,
+        noise: Array,
+        sigma: float,
+        passes: Sequence[Pass],
+    ) -> "Estimator":
+        """`mixture` is the prior's filtering one, perhaps adapted. The noise's covariance over a
+        patch is `sigma^2 noise`."""
+        tuning = prior.schedule.tuning or neutral_tuning(mixture, len(passes))
+        tuning = tuning._replace(means=mixture.means)
+        widening = Widening(
+            NUMBA, prior, mixture.weights, tuning, mixture.covariances, noise, sigma
+        )
+        return cls.of(NUMBA, prior, widening, passes)
+
+    def mirrored(self, axes: Shape) -> "Estimator":
+        """For the mirror images of its images, and so of its noise."""
+        if not axes:
+            return self
+        order = mirror_order(self.prior, axes)
+        filters = NUMBA.map(lambda one: one.mirrored(order, axes), self.filters)
+        return replace(self, filters=list(filters), mirror=axes)
+
+    def estimates(
+        self, engine: Engine, y: Array, levels: Array | None = None, shift: int = 0
+    ) -> Iterator[Array]:
+        """One after each pass. A `shift` moves every grid."""
+        prior, estimate, context = self.prior, y, y[:0]
+        layout = prior.patch, prior.channels, prior.channel_axis, engine.tile_patches
+        for turn, (settings, one) in enumerate(zip(self.passes, self.filters, strict=True)):
+            axes = range(len(prior.patch))
+            lags = [self._lag(turn, axis) + self._lag(shift, axis + 1) for axis in axes]
+            for axis in self.mirror:
+                lags[axis] = -1 - lags[axis]
+            grid = Grid(tuple(y.shape), *layout, self.stride, lags, settings.spacing)
+            ready, cutoff = engine.tables(one, "float32"), prior.schedule.cutoff
+            estimate, context = run_pass(engine, ready, grid, y, estimate, levels, context, cutoff)
+            yield estimate
+
+    def _lag(self, turn: int, axis: int) -> int:
+        """The shift of a pass's grid. Moving half a stride puts its patches across the seams of the
+        last pass's, and a slow drift on top of that makes each shift come up in the end.
+        """
+        return turn * (self.stride // 2) + (turn >> 1 + axis % 2)
+
+    def __call__(
+        self, engine: Engine, y: Array, levels: Array | None = None, shift: int = 0
+    ) -> Array:
+        return deque(self.estimates(engine, y, levels, shift), 1)[0]

@@ -1,0 +1,142 @@
+"""What the default estimator does in each of its passes."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from priorfield.support.arrays import Array, count, finite_array, positive
+
+MOST_PASSES = 64
+REACHES = 1, 2
+"""How many patches apart the taps are, in each layer of the network."""
+
+
+class Pass(NamedTuple):
+    """One filtering of the image."""
+
+    noisy_share: float = 1.0
+    """The pass filters this share of the noisy image, plus the rest of the last estimate."""
+    width: float = 1.0
+    """The noise that the mixture is widened by, as a share of the image's."""
+    temperature: float = 1.0
+    """Divides the classes' logits."""
+    taper: float = 0.25
+    """The standard deviation of a patch's Gaussian window, as a share of its side."""
+    vote: float = 0.5
+    """A patch counts in proportion to its posterior variance, to minus this power."""
+    step: float = 1.0
+    """The share of the way that the estimate moves towards the filtered image."""
+    spacing: int = 1
+    """Between a patch's rows and columns. Above 1, the pass clears blotches of coarse noise."""
+
+
+class Tuning(NamedTuple):
+    """What `tune` learns for T passes over K classes of d pixels, which share F features.
+
+    Between two passes, a small convolutional network on the grid of patches turns each patch's
+    class weights into F features of its neighbourhood. Those steer the next pass.
+    """
+
+    means: Array
+    """(K, d): of the mixture that filters."""
+    roots: Array
+    """(K, d, d): its covariances are `roots @ roots.mT`."""
+    basis: Array
+    """(d, d): the coordinates that classify a patch."""
+    classes: Array
+    """(T, K, 6): the logs of factors on each class's weight and on its width in classifying and in
+    filtering, then its controls: what it adds to a patch's log vote, noisy share and step."""
+    windows: Array
+    """(T, d): the logs of factors on the window."""
+    class_features: Array
+    """(T - 1, K, F): the network's input, as each class's row under the class weights."""
+    taps: Array
+    """(T - 1, layers, 9 F, F): its residual 3x3 convolutions."""
+    offsets: Array
+    """(T - 1, layers, F): their biases."""
+    logit_weights: Array
+    """(T - 1, K, F): from its output to each class's logit in the next pass."""
+    control_weights: Array
+    """(T - 1, F, 3): from its output to the controls."""
+
+    @staticmethod
+    def shapes(passes: int, classes: int, size: int, features: int) -> tuple[tuple[int, ...], ...]:
+        by_class, layers = (passes - 1, classes, features), (passes - 1, len(REACHES))
+        return (
+            *((classes, size), (classes, size, size), (size, size)),
+            *((passes, classes, 6), (passes, size)),
+            *(by_class, (*layers, 9 * features, features), (*layers, features), by_class),
+            (passes - 1, features, 3),
+        )
+
+
+def _key(name: str) -> str:
+    """Under which the prior file holds a field of `Tuning`."""
+    keys = {"class_features": "says", "logit_weights": "hears", "control_weights": "heeds"}
+    return f"tuned_{keys.get(name, name)}"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    passes: tuple[Pass, ...] = (
+        Pass(1.0, 0.88, temperature=1.0, taper=0.31, vote=1.2),
+        Pass(0.3, 0.55, temperature=1.2, taper=0.29, vote=1.2, step=0.85),
+    )
+    stride: int = 3
+    """Pixels between patches. The grid shifts from pass to pass."""
+    rank: int = 42
+    """How many of a patch's principal coordinates classify it jointly."""
+    adapts: bool = True
+    """Whether `effort="balanced"` first adapts the mixture to the image."""
+    fast_passes: int = 1
+    """Where `effort="fast"` stops."""
+    cutoff: float = 0.01
+    """Each class weight loses this share of the patch's largest, which leaves few to filter."""
+    symmetric: bool = False
+    """Whether it was tuned on mirrored images too, so that `effort="best"` may mirror it."""
+    tuning: Tuning | None = field(default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if count(len(self.passes), "the number of passes") > MOST_PASSES:
+            raise ValueError(f"a schedule has at most {MOST_PASSES} passes")
+        for name in ("stride", "rank", "fast_passes"):
+            count(getattr(self, name), name)
+        if not 0 <= self.cutoff < 1:
+            raise ValueError(f"cutoff is a share below 1, but is {self.cutoff}")
+        for one in self.passes:
+            if not all(map(math.isfinite, one)) or abs(one.vote) > 12:
+                raise ValueError(f"a pass's settings must be finite, and its vote small: {one}")
+            count(one.spacing, "a pass's spacing")
+            for name in ("width", "temperature", "taper"):
+                if not 1e-6 <= positive(getattr(one, name), f"a pass's {name}") <= 1e9:
+                    raise ValueError(f"a pass's {name} must be from 1e-6 to 1e9: {one}")
+        if self.tuning is not None:
+            sizes = len(self.passes), *self.tuning.means.shape, self.tuning.class_features.shape[-1]
+            if tuple(table.shape for table in self.tuning) != Tuning.shapes(*sizes):
+                raise ValueError("the tuned arrays do not fit each other or the passes")
+
+    def rescaled(self, scale: float, offset: float) -> "Schedule":
+        if self.tuning is None:
+            return self
+        means, roots = scale * self.tuning.means + offset, scale * self.tuning.roots
+        return replace(self, tuning=self.tuning._replace(means=means, roots=roots))
+
+    def contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """The settings and the arrays to save."""
+        settings = vars(self) | {"passes": [one._asdict() for one in self.passes]}
+        del settings["tuning"]
+        arrays = {} if self.tuning is None else self.tuning._asdict()
+        return settings, {_key(name): table for name, table in arrays.items()}
+
+    @classmethod
+    def from_contents(cls, settings: dict[str, Any], arrays: dict[str, Array]) -> "Schedule":
+        fields: dict[str, Any] = settings | {
+            "passes": tuple(Pass(**one) for one in settings["passes"])
+        }
+        if "tuned_means" not in arrays:
+            return cls(**fields)
+        tables = [np.asarray(arrays[_key(name)], np.float64) for name in Tuning._fields]
+        finite_array(np.concatenate(tables, axis=None), "the tuned arrays")
+        return cls(**fields, tuning=Tuning(*tables))

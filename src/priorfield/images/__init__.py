@@ -1,0 +1,1 @@
+"""Images, in memory or unread, and their patches and blocks."""

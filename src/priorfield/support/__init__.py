@@ -1,0 +1,1 @@
+"""Small helpers for arrays, threads, progress, extras and outputs."""
