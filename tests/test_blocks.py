@@ -10,7 +10,7 @@ from skimage import data as pictures
 
 import priorfield as pf
 from priorfield.images.blocks import Cut, Tiling
-from priorfield.running import blockwise
+from priorfield.running import route
 
 da = pytest.importorskip("dask.array")
 
@@ -18,7 +18,7 @@ da = pytest.importorskip("dask.array")
 @pytest.fixture
 def in_blocks(monkeypatch):
     def solve(y, most, operator=None, **options):
-        monkeypatch.setattr(blockwise, "_dask_block", lambda *_: most)
+        monkeypatch.setattr(route, "_dask_block", lambda *_: most)
         result = pf.solve(da.from_array(y, 50), operator, **options)
         assert sum("from-value" in name for name in result.image.dask.layers) > 1
         return result.image.compute()
@@ -86,7 +86,7 @@ def test_a_large_volume_is_decided_from_a_sample(photo, monkeypatch):
     clean = np.tile(photo, (12, 2, 2))
     y = (clean + np.linspace(8, 25, 12)[:, None, None] * noisy(0 * clean, 1)).astype(np.float32)
     whole = pf.denoise(y, effort="fast")
-    for module in ("images.volume", "api.solve"):
+    for module in ("images.volume", "planning.measured", "running.route"):
         monkeypatch.setattr(f"priorfield.{module}.SAMPLE_VALUES", 10**6)
     sampled = pf.solve(y, effort="fast")
     assert sampled.noise.weights.shape == y.shape
@@ -114,6 +114,8 @@ def test_a_scan_is_reconstructed_by_slices(head, in_blocks):
     whole = pf.reconstruct(y, beam, noise=pf.Noise(weights=counts))
     cut = in_blocks(y, 30_000, beam, noise=pf.Noise(weights=da.from_array(counts)))
     assert rmse(cut, truth) == pytest.approx(rmse(whole, truth), rel=0.05)
+    # The slices of a block share the lengths of their conjugate-gradient steps.
+    assert rmse(cut, whole) < 0.3 * rmse(whole, truth)
 
 
 def test_what_cannot_be_cut_is_refused():

@@ -22,6 +22,7 @@ from reference import noisy
 
 import priorfield as pf
 from priorfield.cli import main
+from priorfield.running.route import Route
 from priorfield.support import outputs
 
 
@@ -35,7 +36,7 @@ def files(tmp_path, monkeypatch, photo):
 
 @pytest.fixture
 def no_solving(monkeypatch):
-    monkeypatch.setattr(pf, "solve", lambda *_, **__: pytest.fail("the long work began"))
+    monkeypatch.setattr(Route, "decide", lambda *_, **__: pytest.fail("the long work began"))
 
 
 def run(command):
@@ -270,12 +271,12 @@ def test_repeating_an_interrupted_batch_finishes_it(monkeypatch, capsys):
 
 
 def test_a_batch_with_other_options_takes_nothing_for_done(monkeypatch):
-    solve = pf.solve
+    solve = Route.decide
     with monkeypatch.context() as patch:
         stop = lambda: signal.raise_signal(signal.SIGINT)  # noqa: E731
         patch.setattr(
-            pf,
-            "solve",
+            Route,
+            "decide",
             lambda *y, **more: stop() if Path("out/a.png").exists() else solve(*y, **more),
         )
         assert run("denoise a.png b.png out") == 130

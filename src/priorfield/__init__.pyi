@@ -1,8 +1,11 @@
 from .api.fbp import fbp as fbp
 from .api.prox import prox as prox
+from .api.solve import Plan as Plan
 from .api.solve import denoise as denoise
+from .api.solve import plan as plan
 from .api.solve import reconstruct as reconstruct
 from .api.solve import solve as solve
+from .api.solve_file import solve_file as solve_file
 from .api.train import train as train
 from .api.tune import tune as tune
 from .estimator.schedule import Pass as Pass
@@ -10,7 +13,7 @@ from .estimator.schedule import Schedule as Schedule
 from .images.image import Image as Image
 from .io import read as read
 from .io import write as write
-from .noise.model import Noise as Noise
+from .noise.estimation import Noise as Noise
 from .operators.blur import Blur as Blur
 from .operators.mask import Mask as Mask
 from .operators.protocol import Operator as Operator

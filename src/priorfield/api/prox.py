@@ -46,8 +46,16 @@ def prox(
     dtype = np.float64 if values.dtype == np.float64 else np.float32
     if non_negative(tau, "tau") == 0:
         return like(point.astype(dtype), v)
-    problem = Problem(point, Identity(), np.ones_like(point), math.sqrt(tau), None)
+    problem = Problem(point, Identity(), np.ones_like(point), math.sqrt(tau), None, is_direct=True)
+    denoiser = prior.denoiser("balanced")
+    if denoiser is not None:
+        noise = problem.patch_noise(prior.patch, prior.channels)
+        denoiser = denoiser.adapted(point, np.ones(point.shape, bool), *noise)
+    elif device is not None:
+        raise ValueError(f"device= is for a GM-MRF, but the prior is {prior}; leave it out")
     with using_threads(threads), on_device(device or device_of(v)):
-        estimate = Solver("map", iterations, tolerance)(problem, prior, point, contrast=0.0)
+        estimate = Solver("map", iterations, tolerance)(
+            problem, prior, denoiser, point, contrast=0.0
+        )
     warn_unless_converged(estimate.converged)
     return like(estimate.x.astype(dtype), v)

@@ -1,35 +1,25 @@
 """Restoring an image."""
 
-import math
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, TypedDict, Unpack, overload
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from priorfield.estimator.passes import Effort
-from priorfield.images.image import Image, as_image, files_of
-from priorfield.images.volume import SAMPLE_VALUES, Volume
-from priorfield.io.source import Source
-from priorfield.noise.channels import AnyNoise
-from priorfield.noise.model import Noise
-from priorfield.operators.mask import Mask
-from priorfield.planning.devices import device_of, from_tensor, like
-from priorfield.planning.job import Bounds, Job
-from priorfield.planning.plan import can_be_cut
-from priorfield.planning.pose import GivenNoise, as_noise, is_rough
+from priorfield.images.image import Image
+from priorfield.planning import plan as planning
+from priorfield.planning.options import Bounds, GivenNoise, Options
 from priorfield.planning.strength import Strength
 from priorfield.priors.protocol import Prior
-from priorfield.running.blockwise import solve_in_memory, solve_lazily
+from priorfield.running.route import Route
 from priorfield.solvers.choice import Method
 from priorfield.solvers.result import Result
-from priorfield.support.arrays import Array, is_dask, is_lazy, one_for_each
+from priorfield.support.arrays import Array
 from priorfield.support.outputs import PathLike
 
 
-class Options(TypedDict, total=False):
+class Keywords(TypedDict, total=False):
     """The keywords of `solve`."""
 
     prior: Prior | PathLike | None
@@ -68,8 +58,8 @@ def solve(
     """Estimate the image `x` behind the measurements `y = A x + noise`.
 
     Args:
-        y: An array, a tensor, a Dask array or an `Image`; the result is of the same kind. It is
-            never modified, and its units are kept.
+        y: An array, a tensor, a Dask array, a `DataArray` or an `Image`; the result is of the
+            same kind. It is never modified, and its units are kept.
         operator: `A`: an operator, or anything that `as_operator` takes. `None` denoises.
         prior: A prior, a shipped prior's name or a prior file. `None` picks a shipped one.
         noise: The standard deviation of white noise, a `Noise`, or one for each channel. `None`
@@ -89,63 +79,47 @@ def solve(
         threads: At most this many threads; by default, one for each core.
         callback: Called with the estimate as it improves.
 
+    >>> import numpy as np
     >>> y = np.random.default_rng(0).normal(100, 5, (64, 64))
     >>> round(solve(y).noise.sigma)
     5
     """
-    job = Job.of(
-        operator,
-        prior=prior,
-        strength=strength,
-        keep=keep,
-        method=method,
-        effort=effort,
-        bounds=bounds,
-        iterations=iterations,
-        tolerance=tolerance,
-        device=device or device_of(y),
-        threads=threads,
-    )
-    model, values = as_noise(noise), from_tensor(y)
-    weights = model.weights if isinstance(model, Noise) else None
-    if operator is None and weights is not None and not is_lazy(weights) and is_rough(weights):
-        job = replace(
-            job, operator=Mask(one_for_each(weights, np.shape(y), "the noise's weights") > 0)
-        )
-    if is_dask(y):
-        if callback is not None or not can_be_cut(job.operator, np.shape(y)):
-            raise ValueError(
-                "a Dask array can be denoised, or reconstructed from (views, slices, detectors), "
-                "without a callback or weights that drop pixels; otherwise pass y.compute()"
-            )
-        return solve_lazily(job, Volume.of(y, channel_axis), model)
-    large = math.prod(np.shape(values)) > SAMPLE_VALUES and not np.ma.isMaskedArray(values)
-    if (
-        large
-        and method == "auto"
-        and callback is None
-        and can_be_cut(job.operator, np.shape(values))
-    ):
-        result = _solve_large(job, values, model, channel_axis)
-    else:
-        result = job(values, model, channel_axis, callback=callback)
-    return replace(result, image=like(result.image, y))
+    options = {name: value for name, value in locals().items() if name != "y"}
+    return Route.decide(y, Options.of(**options)).solve()
 
 
-def _solve_large(job: Job, y: Any, noise: AnyNoise, channel_axis: int | None) -> Result[Any]:
-    """In blocks, so that the memory needed beyond the input and the result is bounded."""
-    image = as_image(y, channel_axis)
-    result: Result[Any] = solve_in_memory(job, Volume.of(image), noise)
-    if not isinstance(y, Image):
-        return result
-    if job.operator is None:
-        return replace(
-            result, image=replace(image, data=result.image, processing=job.describe(result))
-        )
-    spacing = math.nan, job.operator.pixel, job.operator.pixel
-    source, words = Source(paths=files_of(y)), job.describe(result)
-    picture = Image(result.image, spacing, job.operator.unit, source=source, processing=words)
-    return replace(result, image=picture)
+class Plan(planning.Plan):
+    """The noise, the prior and its scale, as `plan` decided them. It can be pickled."""
+
+    @property
+    def noise(self) -> Any:
+        """Without the weights of uneven noise, which are found anew in each image."""
+        return self.posing.noise
+
+    def solve(self, y: ArrayLike) -> Result[Any]:
+        """As `solve` does, with these decisions, for any measurements of the same kind."""
+        return Route.following(self, y).solve()
+
+    def __repr__(self) -> str:
+        options, is_uneven = self.options, any(self.posing.gauges)
+        facts = {
+            "noise": self.noise.describe(self.header.unit) + ", uneven" * is_uneven,
+            "prior": f"{self.prior.name or 'your own'}: {self.prior}",
+            "strength": options.strength,
+            "method": f"{options.solver.method}, with {options.effort} effort",
+        }
+        return "\n".join(f"{name:<10}{fact}" for name, fact in facts.items())
+
+
+def plan(sample: ArrayLike, operator: Any = None, **options: Unpack[Keywords]) -> Plan:
+    """Decide all that `solve` would for `sample`, so that a preview and a full run agree.
+
+    >>> import numpy as np
+    >>> y = np.random.default_rng(0).normal(100, 5, (64, 64))
+    >>> bool((plan(y).solve(y).image == solve(y).image).all())
+    True
+    """
+    return Plan(**vars(Route.decide(sample, Options.of(operator, **options)).plan))
 
 
 def warn_unless_converged(converged: bool) -> None:
@@ -155,12 +129,13 @@ def warn_unless_converged(converged: bool) -> None:
 
 
 @overload
-def denoise(y: Image, **options: Unpack[Options]) -> Image: ...
+def denoise(y: Image, **options: Unpack[Keywords]) -> Image: ...
 @overload
-def denoise(y: ArrayLike, **options: Unpack[Options]) -> Array: ...
-def denoise(y: ArrayLike, **options: Unpack[Options]) -> Image | Array:
+def denoise(y: ArrayLike, **options: Unpack[Keywords]) -> Array: ...
+def denoise(y: ArrayLike, **options: Unpack[Keywords]) -> Image | Array:
     """`y` without its noise. The options are those of `solve`.
 
+    >>> import numpy as np
     >>> y = np.random.default_rng(0).normal(0, 40, (64, 64))
     >>> bool(denoise(y, prior="ct", noise=40).std() < 10)
     True
@@ -171,12 +146,13 @@ def denoise(y: ArrayLike, **options: Unpack[Options]) -> Image | Array:
 
 
 @overload
-def reconstruct(y: Image, operator: Any, **options: Unpack[Options]) -> Image: ...
+def reconstruct(y: Image, operator: Any, **options: Unpack[Keywords]) -> Image: ...
 @overload
-def reconstruct(y: ArrayLike, operator: Any, **options: Unpack[Options]) -> Array: ...
-def reconstruct(y: ArrayLike, operator: Any, **options: Unpack[Options]) -> Image | Array:
+def reconstruct(y: ArrayLike, operator: Any, **options: Unpack[Keywords]) -> Array: ...
+def reconstruct(y: ArrayLike, operator: Any, **options: Unpack[Keywords]) -> Image | Array:
     """The image that `operator` turned into `y`. The options are those of `solve`.
 
+    >>> import numpy as np
     >>> from priorfield import Subsample
     >>> reconstruct(np.eye(16), Subsample(2), noise=0).shape
     (32, 32)

@@ -5,6 +5,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from priorfield.images.hounsfield import is_hounsfield
 from priorfield.kernels.patches import shrink_detail
 from priorfield.learning.em import adapt_mixture, fit_mixture
 from priorfield.learning.predictors import fit_predictors
@@ -13,7 +14,7 @@ from priorfield.learning.training_images import Source, TrainingImages
 from priorfield.learning.training_noise import EvenNoise
 from priorfield.planning.choose_prior import given_prior
 from priorfield.planning.devices import on_device
-from priorfield.planning.pose import GivenNoise
+from priorfield.planning.options import GivenNoise
 from priorfield.planning.scaling import scaled_to
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.implicit import ImplicitMRF
@@ -87,7 +88,7 @@ def train(
     source = TrainingImages(images, patch, channel_axis, joint)
     with using_threads(threads), on_device(device):
         even = None if noise is None else EvenNoise(noise, patch, source.channels)
-        chances = thin_air if source.unit == "HU" else None
+        chances = thin_air if is_hounsfield(source.unit) else None
         samples = 200_000 * (1 + bool(even)) if samples is None else count(samples, "samples")
         patches, levels = sample_patches(
             source.prepared(even), source.window, samples, rng, chances

@@ -23,4 +23,4 @@ def deblur(
     """
     settings = settings_of("deblur", locals())
     blur = pf.Blur(read_kernel(kernel), boundary)
-    options.run(paths, options.in_memory(lambda _: {"operator": blur}), settings, kernel)
+    options.run(paths, settings, {"operator": blur}, kernel)

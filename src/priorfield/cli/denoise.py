@@ -1,19 +1,12 @@
 """`priorfield denoise`."""
 
 import math
-import time
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
-import priorfield as pf
-from priorfield.cli.options import Paths
+from priorfield.cli.options import Memory, Paths, Scheduler
 from priorfield.cli.restore import DEFAULTS, Restoring, settings_of
-from priorfield.cli.streaming import IN_MEMORY, Streaming
-from priorfield.images.volume import Volume
-from priorfield.io.formats import open_volume
-from priorfield.support.outputs import Inputs
 
 
 def denoise(
@@ -21,7 +14,8 @@ def denoise(
     keep: float = 0.0,
     tissue: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, negative=())] = None,
     options: Restoring = DEFAULTS,
-    streaming: Streaming = IN_MEMORY,
+    memory: Memory = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Remove noise from an image.
 
@@ -34,25 +28,11 @@ def denoise(
     if tissue and options.strength != 1:
         raise ValueError("give either --strength or --tissue")
     strength = dict(map(_tissue_strength, tissue)) if tissue else options.strength
+    from priorfield.planning.options import Level
 
-    level = None if options.noise == "auto" else options.noise
-    more = {"keep": keep, "strength": strength}
-
-    def keywords(image: "pf.Image") -> dict[str, Any]:
-        return more | {"noise": None if level is None else pf.Noise.estimate(image, level)}
-
-    def restore(source: Path, output: str, inputs: Inputs) -> None:
-        started, volume = time.perf_counter(), open_volume(source, options.series)
-        if not streaming.applies(volume, output, options):
-            return options.in_memory(keywords, fills_gaps=False)(source, output, inputs)
-        volume = Volume.of(volume, options.channel_axis, options.axes)
-        with streaming.claiming(
-            options, output, volume.header, inputs, settings, options.files(source)
-        ) as draft:
-            result = streaming.run(options, more, volume, level, draft)
-        options.summarise(output, result, volume.header.unit, started)
-
-    options.run(paths, restore, settings)
+    noise = None if options.noise == "auto" else Level(options.noise)
+    keywords = {"noise": noise, "keep": keep, "strength": strength}
+    options.run(paths, settings, keywords, memory=memory, scheduler=scheduler)
 
 
 def _tissue_strength(text: str) -> tuple[str | tuple[float, float], float]:

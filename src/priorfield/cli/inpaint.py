@@ -31,7 +31,7 @@ def inpaint(
     white = _white_pixels(pf.read(path))
     mask = pf.Mask(white if known else ~white)
     options = replace(options, noise=0.0 if options.noise == "auto" else options.noise)
-    options.run(paths, options.in_memory(lambda _: {"operator": mask}), settings, path)
+    options.run(paths, settings, {"operator": mask}, path)
 
 
 def _white_pixels(mask: "pf.Image") -> Array:

@@ -26,6 +26,19 @@ Series = Annotated[str | None, Parameter(help="Which image to take, if the input
 Effort = Annotated[
     Literal["fast", "balanced", "best"], Parameter(help="How much time to spend on less error.")
 ]
+Memory = Annotated[
+    str | None,
+    Parameter(
+        help="The most to use, such as 4GB, between Zarr or HDF5 stores. With a cluster, in "
+        "each task."
+    ),
+]
+Scheduler = Annotated[
+    str | None,
+    Parameter(
+        help="The address of a dask.distributed scheduler, whose workers can read the input."
+    ),
+]
 Device = Annotated[
     str | None, Parameter(help="A GPU for a GM-MRF, such as cuda. It needs PyTorch.")
 ]

@@ -11,10 +11,10 @@ from cyclopts import Parameter
 
 import priorfield as pf
 from priorfield.cli.console import progress_bars
-from priorfield.cli.options import Flag, Series
+from priorfield.cli.options import Flag, Memory, Scheduler, Series
 from priorfield.cli.restore import Solving, settings_of
-from priorfield.cli.streaming import IN_MEMORY, Streaming
 from priorfield.images.header import Header
+from priorfield.images.hounsfield import is_hounsfield
 from priorfield.images.volume import Volume
 from priorfield.io.destination import Destination
 from priorfield.io.formats import format_of, open_volume
@@ -24,6 +24,7 @@ from priorfield.support.outputs import Inputs
 
 if TYPE_CHECKING:
     from priorfield.io.scans import Frames, RawScan
+    from priorfield.running.files import Output
     from priorfield.tomography.beam import Beam
 
 Text = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
@@ -44,7 +45,7 @@ class Reconstructing(Solving):
         if self.water is None:
             return super().keywords
         prior, water = pf.load_prior(self.prior or "ct"), positive(self.water, "--water")
-        if (prior.unit or "").casefold() != "hu":
+        if not is_hounsfield(prior.unit):
             raise ValueError(f"--water is for a prior in HU, which {self.prior} is not")
         return super().keywords | {"prior": prior.rescaled(water / 1000, water)}
 
@@ -69,7 +70,8 @@ def reconstruct(
     fan: Annotated[tuple[float, float] | None, Parameter(negative=())] = None,
     series: Series = None,
     options: Reconstructing = DEFAULTS,
-    streaming: Streaming = IN_MEMORY,
+    memory: Memory = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Reconstruct CT from a scan.
 
@@ -89,6 +91,7 @@ def reconstruct(
         fan: For a fan beam, the distances in mm from the source to the axis and to the detector.
     """
     settings = settings_of("reconstruct", locals())
+    from priorfield.planning.options import Options
     from priorfield.running.scan_rows import ScanField, ScanRows
 
     started = time.perf_counter()
@@ -133,14 +136,15 @@ def reconstruct(
     per_weight = _open_beam(scan.prepared(slice(len(rows) // 2, len(rows) // 2 + 1))) ** 0.5
     sigma = None if options.noise == "auto" else options.noise * per_weight
     stored = format_of(source) in ("hdf5", "zarr") and options.method != "fbp" and len(rows) > 1
-    if streaming.applies(sinogram if stored else None, output, options):
-        noise = pf.Noise(sigma, ScanField(scan, "weights"))  # type: ignore[arg-type]
-        with streaming.claiming(options, output, header, Inputs(files), settings, files) as draft:
-            result = streaming.run(options, {"operator": beam}, sinogram, noise, draft)
-    else:
-        destination = Destination.of(output, header, "float32")
-        with options.claiming(destination, Inputs(files)), progress_bars():
-            result = _in_memory(scan.prepared(), sigma, beam, destination, options)
+    place = replace(options.output(output, Inputs(), memory, scheduler), dtype="float32")
+    with progress_bars():
+        if place.is_streamed(sinogram if stored else None):
+            noise = pf.Noise(sigma, ScanField(scan, "weights"))  # type: ignore[arg-type]
+            solving = Options.of(beam, noise=noise, **options.keywords)
+            result = place.stream(sinogram, header, solving, settings, files)
+        else:
+            with place.claimed(header, files) as destination:
+                result = _in_memory(scan.prepared(), sigma, beam, destination, options, place)
     if result is None:
         print(f"{output}: FBP; {time.perf_counter() - started:.1f} s")
     else:
@@ -154,6 +158,7 @@ def _in_memory(
     beam: "Beam",
     destination: Destination,
     options: Reconstructing,
+    place: "Output",
 ) -> Any:
     def image(values: Array) -> "pf.Image":
         return pf.Image.of(destination.header, values.reshape(destination.header.shape))
@@ -168,7 +173,7 @@ def _in_memory(
     result = replace(result, image=image(result.image))
     destination.save(result.image, options.overwrite)
     if options.report is not None:
-        options.write_report(fbp(), result)
+        place.write_report(fbp(), result)
     return result
 
 

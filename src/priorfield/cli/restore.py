@@ -1,14 +1,13 @@
 """What the commands that solve share: their options, and the run from file to file."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from cyclopts import Parameter
-from numpy.typing import ArrayLike
 
 import priorfield as pf
 from priorfield.cli.console import command_line, progress_bars
@@ -22,15 +21,14 @@ from priorfield.cli.options import (
     Series,
     Threads,
 )
-from priorfield.images.fill import local_mean
-from priorfield.images.image import as_image
-from priorfield.io.destination import Destination
+from priorfield.images.header import Header
+from priorfield.images.hounsfield import is_hounsfield
 from priorfield.io.formats import everything_in, format_of, named_format
 from priorfield.io.numbered import is_output
-from priorfield.support.outputs import Inputs, claim
+from priorfield.support.outputs import Inputs
 
-Keywords = Callable[["pf.Image"], dict[str, Any]]
-Restore = Callable[[Path, str, Inputs], None]
+if TYPE_CHECKING:
+    from priorfield.running.files import Output
 
 
 def settings_of(command: str, arguments: Mapping[str, Any]) -> str:
@@ -38,7 +36,7 @@ def settings_of(command: str, arguments: Mapping[str, Any]) -> str:
     own = {
         name: one
         for name, one in arguments.items()
-        if name not in ("paths", "source", "output", "streaming")
+        if name not in ("paths", "source", "output", "memory", "scheduler")
     }
     own["options"] = replace(own["options"], threads=None, overwrite=False, report=None)
     return f"{command} {sorted(own.items())}"
@@ -75,10 +73,6 @@ class Solving:
         bounds = (0, None) if self.non_negative else None
         return {name: getattr(self, name) for name in names} | {"bounds": bounds}
 
-    def check_unit(self, unit: str | None) -> None:
-        if self.non_negative and (unit or "").casefold() == "hu":
-            raise ValueError("--non-negative would erase air, lung and fat, which are below 0 HU")
-
     def files(self, *others: Path | str | None) -> list[Path]:
         """All that is read for the prior, and for these other inputs."""
         from priorfield.priors.loading import prior_files
@@ -86,22 +80,13 @@ class Solving:
         named = (Path(one) for one in others if one is not None)
         return prior_files(self.prior) + [file for path in named for file in everything_in(path)]
 
-    @contextmanager
-    def claiming(self, destination: Destination, inputs: Inputs) -> Iterator[None]:
-        """The output and the report, so that neither fails after the long work."""
-        with ExitStack() as stack:
-            output = stack.enter_context(destination.claimed(self.overwrite, inputs))
-            if self.report is not None:
-                if self.report.suffix.lower() not in (".html", ".htm"):
-                    raise ValueError(f"--report needs a name that ends in .html, not {self.report}")
-                report = stack.enter_context(claim(self.report, self.overwrite))
-                report.inputs += output.inputs
-                report.check()
-            yield
+    def output(
+        self, path: str, inputs: Inputs, memory: str | None = None, scheduler: str | None = None
+    ) -> "Output":
+        from priorfield.running.files import Output
 
-    def write_report(self, before: ArrayLike, result: "pf.Result[Any]") -> None:
-        if self.report is not None:
-            pf.write_report(self.report, before, result, command_line.get(), self.overwrite)
+        how = self.overwrite, self.dtype, self.report, memory, scheduler
+        return Output(path, *how, inputs, command_line.get(), partial(print, flush=True))
 
     def summarise(
         self, output: str, result: "pf.Result[Any]", unit: str | None, started: float
@@ -123,8 +108,40 @@ class Restoring(Solving):
     axes: Axes = None
     channel_axis: ChannelAxis = None
 
-    def run(self, paths: Sequence[str], restore: Restore, settings: str, *others: Path) -> None:
-        """Restore all but the last of `paths` into the last. It reads the `others` too."""
+    def run(
+        self,
+        paths: Sequence[str],
+        settings: str,
+        keywords: dict[str, Any],
+        *others: Path,
+        memory: str | None = None,
+        scheduler: str | None = None,
+    ) -> None:
+        """Restore all but the last of `paths` into the last, with more `keywords` for `solve`.
+
+        The run reads the `others` too.
+        """
+        from priorfield.planning.options import Options
+        from priorfield.running.files import restore_file
+
+        given: dict[str, Any] = {"noise": self.noise, "channel_axis": self.channel_axis}
+        options = Options.of(**given | self.keywords | keywords)
+
+        def restore(source: Path, output: str, inputs: Inputs) -> None:
+            started, units = time.perf_counter(), []
+
+            def check(header: Header) -> None:
+                units.append(header.unit)
+                if self.non_negative and is_hounsfield(header.unit):
+                    raise ValueError(
+                        "--non-negative would erase air, lung and fat, which are below 0 HU"
+                    )
+
+            with progress_bars():
+                place = self.output(output, inputs, memory, scheduler)
+                result = restore_file(source, place, options, self.series, self.axes, check)
+            self.summarise(output, result, units[0], started)
+
         if len(paths) < 2:
             raise ValueError("give an input and an output")
         sources, output = list(map(Path, paths[:-1])), paths[-1]
@@ -142,31 +159,6 @@ class Restoring(Solving):
         if is_one and is_folder and not is_output(Path(output)):
             output = str(Path(output) / source.name)
         restore(source, output, Inputs(self.files(*others)))
-
-    def in_memory(self, keywords: Keywords, fills_gaps: bool = True) -> Restore:
-        """Reads a whole image and solves it, with more `keywords`."""
-
-        def restore(source: Path, output: str, inputs: Inputs) -> None:
-            started = time.perf_counter()
-            with progress_bars():
-                image = as_image(pf.read(source, self.series), self.channel_axis, self.axes)
-                self.check_unit(image.unit)
-                destination = Destination.of(output, image.header, self.dtype)
-                if destination.format == "png" and (image.valid.all() or not fills_gaps):
-                    smooth = local_mean(image.to_planes(image.data), 5)
-                    destination.check_values(image.data, smooth)
-                with self.claiming(destination, inputs):
-                    given: dict[str, Any] = {
-                        "noise": self.noise,
-                        **self.keywords,
-                        **keywords(image),
-                    }
-                    result = pf.solve(image, **given)
-                    destination.save(result.image, self.overwrite)
-                    self.write_report(image, result)
-            self.summarise(output, result, image.unit, started)
-
-        return restore
 
 
 DEFAULTS = Restoring()

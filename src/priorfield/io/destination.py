@@ -75,8 +75,8 @@ class Destination:
         return partial(numbered.replaced, self.request.name, names)
 
     @contextmanager
-    def locked(self, overwrite: bool, inputs: Inputs | None = None) -> Iterator[Claim]:
-        with claim(self.path, overwrite, self.is_folder, inputs) as own:
+    def locked(self, overwrite: bool, *inputs: Inputs) -> Iterator[Claim]:
+        with claim(self.path, overwrite, self.is_folder, *inputs) as own:
             own.inputs.append(Inputs(getattr(self.header.source, "paths", ())))
             yield own
 
@@ -97,9 +97,9 @@ class Destination:
                 module("png").check_any(self.header, likely)
 
     @contextmanager
-    def claimed(self, overwrite: bool, inputs: Inputs | None = None) -> Iterator[Claim]:
+    def claimed(self, overwrite: bool, *inputs: Inputs) -> Iterator[Claim]:
         """Locked, and checked as far as can be without the values."""
-        with self.locked(overwrite, inputs) as own:
+        with self.locked(overwrite, *inputs) as own:
             self.check(own)
             self.check_space(own)
             if self._is_abandoned(own) and not own.overwrite:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from priorfield.images.image import Image
-from priorfield.planning.measurements import Measurements
-from priorfield.planning.pose import GivenNoise, as_noise, pose, settled_noise
+from priorfield.planning.options import GivenNoise, Options
+from priorfield.planning.posing import pose_image
 from priorfield.support.arrays import Array, Shape
 
 
@@ -12,19 +12,18 @@ class EvenNoise:
     """Treats each image's noise just as denoising it would, and averages what it found."""
 
     def __init__(self, noise: GivenNoise, patch: Shape, channels: int) -> None:
-        self._noise = as_noise(noise)
+        self._options = Options.of(noise=noise)
         self._patch, self._channels = patch, channels
         self._sigmas: list[float] = []
         self._shapes = np.zeros((int(np.prod(patch)) * channels,) * 2)
 
     def planes(self, image: Image) -> tuple[Array, Array, Array]:
         """The values, which are valid, and each one's noise."""
-        measured = Measurements(image, None, None)
-        problem, _ = pose(measured, settled_noise(self._noise, measured), None)
+        problem, _, _, known = pose_image(image, self._options)[1]
         shape, sigma, levels = problem.patch_noise(self._patch, self._channels)
         self._shapes += shape
         self._sigmas.append(sigma)
-        return problem.y, measured.known, sigma * (np.ones(1) if levels is None else levels)
+        return problem.y, known, sigma * (np.ones(1) if levels is None else levels)
 
     @property
     def sigma(self) -> float:

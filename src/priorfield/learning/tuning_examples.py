@@ -14,10 +14,10 @@ from priorfield.images.image import Image, as_image
 from priorfield.images.patches import full_window
 from priorfield.learning.examples import Example
 from priorfield.learning.training_images import Source, as_sources, open_all
-from priorfield.noise.model import Noise
 from priorfield.planning.choose_prior import given_prior
-from priorfield.planning.measurements import Measurements
-from priorfield.planning.pose import pose, settled_noise
+from priorfield.planning.measured import Piece
+from priorfield.planning.options import Options
+from priorfield.planning.posing import pose_image
 from priorfield.planning.scaling import check_scale, fitted_scale
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.support.arrays import format_shape
@@ -103,10 +103,14 @@ def _with_noise(prior: GMMRF, example: Example, noisy: Image, clean: Image) -> E
             f"but the full-dose one is {format_shape(clean.shape)}"
         )
     given_prior(prior, noisy.unit, has_channels=True)
-    measured = Measurements(as_image(noisy, clean.channel_axis), None, None)
-    problem, transform = pose(measured, settled_noise(Noise(), measured), None)
+    posing, (problem, _, _, known) = pose_image(as_image(noisy, clean.channel_axis), Options.of())
     covariance, sigma, levels = problem.patch_noise(prior.patch, prior.channels)
-    target, valid = transform.forward(example.clean), example.valid & measured.known
+    target, valid = (
+        posing(
+            Piece(example.clean, np.ones_like(known), [None] * len(posing.weightings))
+        ).problem.y,
+        example.valid & known,
+    )
     inner = valid[..., 2:] & valid[..., 1:-1] & valid[..., :-2]
     first, second = (np.abs(np.diff(one, 2)).sum(where=inner) for one in (problem.y, target))
     if not 0 < sigma < math.inf or first <= second:

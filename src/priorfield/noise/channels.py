@@ -1,13 +1,14 @@
 """A noise model for each channel."""
 
+from typing import Any
+
 import numpy as np
 
-from priorfield.noise.model import Noise
 from priorfield.support.arrays import Array
 
 
-class ChannelNoise(tuple[Noise, ...]):
-    """Independent noises, each for one channel's own array."""
+class ChannelNoise(tuple[Any, ...]):
+    """An independent `Noise` for each channel's own array."""
 
     @property
     def sigma(self) -> Array:
@@ -18,6 +19,3 @@ class ChannelNoise(tuple[Noise, ...]):
 
     def describe(self, unit: str | None = None) -> str:
         return " | ".join(noise.describe(unit) for noise in self)
-
-
-AnyNoise = Noise | ChannelNoise

@@ -1,18 +1,20 @@
 """Finding the whole noise model in a noisy image."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorfield.images.hounsfield import is_hounsfield
 from priorfield.images.image import Image, as_image
 from priorfield.images.volume import Volume
 from priorfield.noise import flats
 from priorfield.noise.channels import ChannelNoise
 from priorfield.noise.gauge import BODY, Gauge, LevelMap, gauge_volume
 from priorfield.noise.level import Blocks, measure_blocks, photon_curve
-from priorfield.noise.model import Noise
+from priorfield.noise.model import NoiseModel
 from priorfield.noise.slices import slice_correlation
 from priorfield.noise.spectrum import resampled
 from priorfield.noise.stabilise import Stabiliser
@@ -22,6 +24,40 @@ from priorfield.support.threads import parallel_map, using_threads
 _SPECTRUM_PIXELS = 6 * 512**2
 _LARGEST_SPECTRUM = 2**22  # values; a larger plane gets a square spectrum of 512x512
 _EVEN = 1.2  # levels within this ratio of each other count as one
+
+
+class Noise(NoiseModel):
+    """Noise of the variance `(sigma^2 + gain max(x - offset, 0)) / weight` at a value `x`.
+
+    >>> print(Noise(sigma=20))
+    20
+    """
+
+    @classmethod
+    def estimate(cls, y: Any, sigma: float | None = None, channel_axis: int | None = None) -> Any:
+        """The spectrum, the level at each pixel and any photon noise of an image or a stack.
+
+        An image with channels gives a tuple, with a `Noise` for each. If the standard deviation in
+        a typical flat region is known, give it as `sigma`.
+
+        >>> round(Noise.estimate(np.random.default_rng(0).normal(0, 5, (99, 99))).sigma)
+        5
+        """
+        volume = Volume.of(y if is_lazy(y) else as_image(y, channel_axis), channel_axis)
+        noises = [
+            one
+            if is_lazy(y) or one.weights is None
+            else replace(one, weights=np.asarray(one.weights))
+            for one in fit_noise(volume, sigma)[0]
+        ]
+        return noises[0] if volume.channel_axis is None else ChannelNoise(noises)
+
+
+AnyNoise = Noise | ChannelNoise
+
+
+def each(noise: AnyNoise) -> tuple[Noise, ...]:
+    return noise if isinstance(noise, ChannelNoise) else (noise,)
 
 
 class _Fit(NamedTuple):
@@ -34,31 +70,34 @@ class _Fit(NamedTuple):
     """The gauge's readings in the planes that were fitted."""
 
 
-def estimate_noise(y: Any, sigma: float | None, channel_axis: int | None) -> Noise | ChannelNoise:
-    """The weights are lazy if `y` is."""
-    lazy = is_lazy(y) or isinstance(y, Volume)
-    volume = Volume.of(y if lazy else as_image(y, channel_axis), channel_axis)
+def fit_noise(volume: Volume, sigma: float | None) -> tuple[list[Noise], list[Gauge | None]]:
+    """Each channel's, with lazy weights, and the gauge that finds those."""
     with using_threads():
         sample, windows = volume.sample()
         shape = tuple(volume.shape[axis] for axis in volume.axes)
         count = 0 if sample.channel_axis is None else sample.shape[sample.channel_axis]
         channels = [sample.channel(n) for n in range(count)] or [sample]
         fits = [_fit_grey(channel, sigma, shape[-2:]) for channel in channels]
-        grids = [fit.grids for fit in fits]
-        if windows is not None:
-            grids = gauge_volume([fit.gauge for fit in fits], volume)
-    noises = []
-    for fit, levels in zip(fits, grids, strict=True):
-        weights: Any = None if levels is None else LevelMap.of(levels, shape)
-        weights = weights if lazy or weights is None else np.asarray(weights)
-        noises.append(replace(fit.noise, weights=weights))
-    return ChannelNoise(noises) if count else noises[0]
+        gauges = [fit.gauge for fit in fits]
+        weights = measure_weights(gauges, volume, None if windows else [fit.grids for fit in fits])
+    return [replace(fit.noise, weights=own) for fit, own in zip(fits, weights, strict=True)], gauges
+
+
+def measure_weights(
+    gauges: Sequence[Gauge | None], volume: Volume, grids: list[Array | None] | None = None
+) -> list[Any]:
+    """`grids` are the gauges' readings, if those have been taken."""
+    shape = tuple(volume.shape[axis] for axis in volume.axes)
+    if min(shape[-2:]) < 2 * flats.SIDE:
+        return [None] * len(gauges)
+    grids = grids or gauge_volume(gauges, volume)
+    return [None if levels is None else LevelMap.of(levels, shape) for levels in grids]
 
 
 def _fit_grey(image: Image, sigma: float | None, plane: Shape) -> _Fit:
     if sigma is not None and (non_negative(sigma, "noise") == 0 or min(image.shape[-2:]) < 32):
         return _Fit(Noise(sigma), sigma)
-    in_hu = (image.unit or "").casefold() == "hu"
+    in_hu = is_hounsfield(image.unit)
     fit = _fit(image.data, image.valid, in_hu, plane)
     shared = slice_correlation(image.data, image.valid, BODY if in_hu else -math.inf)
     noise = replace(fit.noise, slice_correlation=shared)

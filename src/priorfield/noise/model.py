@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Self
 
 import numpy as np
 
@@ -10,12 +10,8 @@ from priorfield.support.arrays import Array, finite_array, is_lazy, non_negative
 
 
 @dataclass(frozen=True, eq=False)
-class Noise:
-    """Noise of the variance `(sigma^2 + gain max(x - offset, 0)) / weight` at a value `x`.
-
-    >>> print(Noise(sigma=20))
-    20
-    """
+class NoiseModel:
+    """All of `Noise` but its estimation."""
 
     sigma: float | None = None
     """The standard deviation, in the image's unit. If it is `None`, `solve` estimates it."""
@@ -53,26 +49,11 @@ class Noise:
                     )
                 object.__setattr__(self, name, values)
 
-    @classmethod
-    def estimate(cls, y: Any, sigma: float | None = None, channel_axis: int | None = None) -> Any:
-        """The spectrum, the level at each pixel and any photon noise of an image or a stack.
-
-        An image with channels gives a tuple, with a `Noise` for each.
-
-        If the standard deviation in a typical flat region is known, give it as `sigma`.
-
-        >>> round(Noise.estimate(np.random.default_rng(0).normal(0, 5, (99, 99))).sigma)
-        5
-        """
-        from priorfield.noise.estimation import estimate_noise
-
-        return estimate_noise(y, sigma, channel_axis)
-
     def variance(self, x: Array | float) -> Array:
         """At values `x` with a weight of 1."""
         return (self.sigma or 0.0) ** 2 + self.gain * np.maximum(np.float64(x) - self.offset, 0)
 
-    def scaled(self, factor: float) -> "Noise":
+    def scaled(self, factor: float) -> Self:
         return replace(self, sigma=factor * (self.sigma or 0.0), gain=factor**2 * self.gain)
 
     def __str__(self) -> str:

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from priorfield.noise.model import Noise
+from priorfield.noise.model import NoiseModel
 from priorfield.support.arrays import Array
 
 
 class Stabiliser:
     """The generalised Anscombe transform, scaled to leave typical `values` as they are."""
 
-    def __init__(self, noise: Noise, values: Array) -> None:
+    def __init__(self, noise: NoiseModel, values: Array) -> None:
         self._noise = replace(noise, weights=None, spectrum=None)
         typical = float(np.median(values[:: values.size // 9973 + 1]))
         self._typical = max(typical, noise.offset) if noise.gain else typical

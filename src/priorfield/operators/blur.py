@@ -25,6 +25,8 @@ class Blur(Operator):
     (8, 8)
     """
 
+    is_picture = keeps_grid = True
+
     def __init__(self, kernel: ArrayLike, boundary: Boundary = "unknown") -> None:
         self.kernel = np.atleast_2d(finite_array(kernel, "the kernel"))
         if not self.kernel.any():

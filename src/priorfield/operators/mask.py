@@ -9,7 +9,24 @@ from priorfield.operators.protocol import Identity, Linear, Pace
 from priorfield.support.arrays import Array, format_shape, real_array
 
 
-class Mask(Identity):
+class Gaps(Identity):
+    """Of pixels whose weights drop all but about a share of them."""
+
+    def __init__(self, known_share: float) -> None:
+        self._known_share = known_share
+
+    @property
+    def pace(self) -> Pace:
+        """Where most is missing, many cheap turns gain more than a few careful ones."""
+        if self._known_share > 0.5:
+            return Pace(tuned_width=1.0)
+        return Pace(20, memory=0.8, first=3.3, sparser=2, tuned_width=1.0, delay=0.2)
+
+    def first_guess(self, y: Array, known: Array) -> Array:
+        return fill_gaps(y, known)
+
+
+class Mask(Gaps):
     """Keeps the pixels where `known` is true. The measurements' other pixels are ignored.
 
     >>> Mask([[True, False]]).forward(np.array([[3.0, np.nan]]))
@@ -23,14 +40,8 @@ class Mask(Identity):
         if not flags.any():
             raise ValueError("the mask leaves no pixel known")
         self.known = self.measured = flags.astype(bool)
+        super().__init__(float(self.known.mean()))
         self.axes, self.files = flags.ndim, files_of(known)
-
-    @property
-    def pace(self) -> Pace:
-        """Where most is missing, many cheap turns gain more than a few careful ones."""
-        if self.known.mean() > 0.5:
-            return Pace(tuned_width=1.0)
-        return Pace(20, memory=0.8, first=3.3, sparser=2, tuned_width=1.0, delay=0.2)
 
     def forward(self, x: Array) -> Array:
         if np.shape(x)[-self.known.ndim :] != self.known.shape:
@@ -42,9 +53,6 @@ class Mask(Identity):
 
     def adjoint(self, y: Array) -> Array:
         return self.forward(y)
-
-    def first_guess(self, y: Array, known: Array) -> Array:
-        return fill_gaps(y, known)
 
     def preconditioner(self, weights: Array, curvature: Array | float) -> Linear:
         return super().preconditioner(self.forward(weights), curvature)

@@ -1,5 +1,6 @@
 """What every operator offers a solver."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -7,12 +8,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from priorfield.support.arrays import Array, Shape, rms
+from priorfield.images.header import Header
+from priorfield.support.arrays import Array, Shape, format_shape, rms
 from priorfield.support.outputs import PathLike
 
 Linear = Callable[[Array], Array]
 Proximal = Callable[[Array, float, Array], Array]
 """For a `target`, a `rho` and a start, lowers `sum weights (A x - y)^2 + rho |x - target|^2`."""
+Weigh = Callable[[Array, Array], Array]
+"""The weights of measurements, from their values and which are known."""
 
 
 class Pace(NamedTuple):
@@ -51,6 +55,14 @@ class Operator(ABC):
     """The image's, if it is not that of the measurements."""
     noise_block: tuple[int, int] = (8, 8)
     """The blocks of measurements from which their noise is estimated."""
+    is_picture = False
+    """Whether the measurements are a picture too, with the image's unit, colours and padding."""
+    keeps_grid = False
+    """Whether that has the image's own pixels."""
+    is_diagonal = False
+    """Whether each of those measures only itself."""
+    slice_axis: int | None = None
+    """The axis of 3-D measurements, if any, whose entries each see just that slice of the image."""
     files: Sequence[PathLike] = ()
     """Those that it was made from, which no result may replace."""
 
@@ -63,6 +75,41 @@ class Operator(ABC):
 
     @abstractmethod
     def adjoint(self, y: Array) -> Array: ...
+
+    def checked_shape(self, given: Shape, thoroughly: bool) -> Shape:
+        """That of its measurements, of which those `given` may be a flat form."""
+        is_vector = len(given) == 2 and given[0] == 1 and not self.is_picture
+        zeros = np.zeros(given[is_vector:], np.float32)
+        shape = self.adjoint(zeros).shape  # it checks the shape
+        if self.is_picture:
+            return given
+        if len(shape) < 2:
+            raise ValueError("the operator's image has no rows and columns; give its shape")
+        expected = self.forward(np.zeros(shape, np.float32)).shape
+        if expected != given and (
+            min(len(expected), zeros.ndim) > 1 or math.prod(expected) != zeros.size
+        ):
+            raise ValueError(
+                f"the operator gives measurements of {format_shape(expected)}, "
+                f"but y is {format_shape(zeros.shape)}"
+            )
+        if thoroughly:
+            adjoint_test(self, shape)
+        return expected
+
+    def image_header(self, measured: Header, shape: Shape) -> Header:
+        """The geometry and the unit of its image of `shape`, from those of the measurements."""
+        if self.keeps_grid:
+            return measured
+        return Header(shape, Header.of(shape, None, measured.channel_axis).axes, unit=self.unit)
+
+    def weighting(self, y: Array, known: Array) -> Weigh | None:
+        """How to weigh measurements like these, if their noise is uneven by its nature."""
+        return None
+
+    def for_block(self, y: Array, known: Array | None) -> Self:
+        """A copy to solve one block with. `known` is `None` for what `suited_to` has just seen."""
+        return copy.copy(self)
 
     def suited_to(self, y: Array, known: Array) -> Self:
         """The operator to solve with, once it has seen and checked the measurements."""
@@ -86,6 +133,8 @@ class Operator(ABC):
 
 
 class Identity(Operator):
+    is_picture = keeps_grid = is_diagonal = True
+
     def forward(self, x: Array) -> Array:
         return x
 

@@ -22,6 +22,8 @@ class Subsample(Operator):
     array([[0.5]])
     """
 
+    is_picture = True
+
     def __init__(self, factor: int | Sequence[int], average: bool = False) -> None:
         factors = factor if isinstance(factor, Sequence) else (factor, factor)
         self.factors = tuple(count(one, "the factor") for one in factors)
@@ -29,15 +31,14 @@ class Subsample(Operator):
         self.axes = len(self.factors)
         self._kept: Any = (..., *(slice(None, None, one) for one in self.factors))
 
-    def enlarged(self, header: Header, shape: Shape) -> Header:
-        """That of the image, from that of its measurements."""
-        factors = dict(zip(header.axes.replace("c", "")[::-1], self.factors[::-1], strict=False))
-        steps = {name: step / factors.get(name, 1) for name, step in header.steps.items()}
+    def image_header(self, measured: Header, shape: Shape) -> Header:
+        factors = dict(zip(measured.axes.replace("c", "")[::-1], self.factors[::-1], strict=False))
+        steps = {name: step / factors.get(name, 1) for name, step in measured.steps.items()}
         scales = np.array([1 / factors.get(name, 1) for name in "xyz"])
         to_coarse = np.diag([*scales, 1.0])
         to_coarse[:3, 3] = self.average * (scales - 1) / 2  # a mean lies in the middle of its block
-        affine = None if header.affine is None else header.affine @ to_coarse
-        return replace(header, shape=shape, steps=steps, affine=affine)
+        affine = None if measured.affine is None else measured.affine @ to_coarse
+        return replace(measured, shape=shape, steps=steps, affine=affine)
 
     def forward(self, x: Array) -> Array:
         x = np.asarray(x)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.operators.protocol import Identity, Linear, Operator
+from priorfield.operators.protocol import Linear, Operator
 from priorfield.support.arrays import Array, Shape, format_shape, real_array
 
 
@@ -104,6 +104,8 @@ class ChannelsFirst(Operator):
     def __init__(self, operator: Operator, axis: int) -> None:
         self._operator, self._axis = operator, axis
         self.measured = self._first(operator.measured)
+        for name in ("unit", "is_picture", "keeps_grid", "is_diagonal"):
+            setattr(self, name, getattr(operator, name))
 
     def _first(self, array: Any) -> Any:
         return np.moveaxis(array, self._axis, 0) if np.ndim(array) else array
@@ -118,9 +120,7 @@ class ChannelsFirst(Operator):
         return self._first(self._operator.adjoint(self._own(y)))
 
     def first_guess(self, y: Array, known: Array) -> Array | None:
-        return (
-            self._operator.first_guess(y, known) if isinstance(self._operator, Identity) else None
-        )
+        return self._operator.first_guess(y, known) if self.is_diagonal else None
 
     def preconditioner(self, weights: Array, curvature: Array | float) -> Linear | None:
         inner = self._operator.preconditioner(self._own(weights), self._own(curvature))

@@ -5,8 +5,8 @@ import os
 import numpy as np
 
 from priorfield.estimator.engine import NUMBA
+from priorfield.images.hounsfield import is_hounsfield
 from priorfield.images.patches import patches_at, spread, spread_patches
-from priorfield.planning.measurements import Measurements
 from priorfield.planning.scaling import scaled_to
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.loading import load_prior
@@ -40,18 +40,20 @@ def given_prior(prior: Prior | PathLike, unit: str | None, has_channels: bool) -
     return prior
 
 
-def default_prior(measured: Measurements, values: Array, valid: Array, sigma: float) -> Prior:
-    """From a first guess `values`, with any channels first."""
-    prior = _grey_prior(values, valid, measured.unit, sigma)
-    spacing = measured.image.slice_spacing if measured.is_direct else None
+def default_prior(
+    values: Array,
+    valid: Array,
+    sigma: float,
+    unit: str | None,
+    channels: int,
+    spacing: float | None,
+) -> Prior:
+    """From a first guess `values`, with any channels first, whose slices are `spacing` apart."""
+    prior = _grey_prior(values, valid, unit, sigma)
     if prior.name == "ct" and spacing is not None and spacing <= _CLOSE_SLICES:
         volume = load_prior("ct-3d")
         return volume if values.shape[-3] >= volume.patch[0] else prior
-    if (
-        prior.name == "photo"
-        and measured.channels == 3
-        and _is_colour(values, np.minimum.reduce(valid))
-    ):
+    if prior.name == "photo" and channels == 3 and _is_colour(values, np.minimum.reduce(valid)):
         return load_prior("photo-rgb")
     return prior
 
@@ -79,7 +81,7 @@ def _is_colour(channels: Array, valid: Array) -> bool:
 def _grey_prior(values: Array, valid: Array, unit: str | None, sigma: float) -> Prior:
     """`ct` for CT in HU, whether or not the unit is named, and `photo` for anything else."""
     if unit:
-        return load_prior("ct" if unit.casefold() == "hu" else "photo")
+        return load_prior("ct" if is_hounsfield(unit) else "photo")
     photo = load_prior("photo")
     patches = spread_patches(values, valid, (_COMPARED, _COMPARED), 1000)
     if len(patches) == 0 or np.quantile(patches.mean(axis=1), 0.01) > _FAT:

@@ -1,182 +1,133 @@
-"""A solve that goes block by block: for Dask arrays, for files, and for large arrays."""
+"""All that depends on an image as a whole, decided once from a sample of it."""
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from priorfield.estimator.passes import reach
-from priorfield.images.blocks import Block, Cut, Region, Tiling, region_shape
+from priorfield.estimator.denoiser import Denoiser
+from priorfield.images.blocks import Cut
 from priorfield.images.fill import LOCAL_CELL
 from priorfield.images.header import Header
-from priorfield.images.image import Image
-from priorfield.images.patches import patch_steps
-from priorfield.images.volume import SAMPLE_VALUES, Volume
-from priorfield.noise.channels import AnyNoise, ChannelNoise
-from priorfield.noise.model import Noise
-from priorfield.planning.job import Job
-from priorfield.priors.gm_mrf import GMMRF
+from priorfield.images.patches import full_window
+from priorfield.planning.choose_prior import default_prior, given_prior
+from priorfield.planning.components import Components
+from priorfield.planning.options import Options
+from priorfield.planning.posing import Posed, Posing
+from priorfield.planning.scaling import measure_contrast, scaled_to
+from priorfield.planning.strength import check_strength
+from priorfield.priors.loading import public_name
 from priorfield.priors.protocol import Prior
-from priorfield.solvers.result import Result
-from priorfield.support.arrays import Array, Shape, is_lazy, one_for_each
-from priorfield.support.decisions import Decisions
-from priorfield.tomography.beam import Beam
+from priorfield.solvers.problem import Problem
+from priorfield.support.arrays import Array
 
-MOST_VALUES = 2**25
-"""In a block, unless there is less memory."""
-_LOCAL_REACH = 32  # how far a minimisation carries a pixel's influence, to within its tolerance
+_LOCAL_REACH = 32  # how far an iteration carries a pixel's influence, to within its tolerance
 
 
-def can_be_cut(operator: Any, shape: Shape) -> bool:
-    return operator is None or (isinstance(operator, Beam) and len(shape) == 3)
+class Fit(NamedTuple):
+    """A prior, made ready for an image or for one of its principal components."""
+
+    prior: Prior
+    contrast: float
+    denoiser: Denoiser | None
+
+    @classmethod
+    def of(cls, prior: Prior, problem: Problem, guess: Array, options: Options) -> "Fit | None":
+        """`None` for an image without contrast, which sets no scale."""
+        if is_flat(problem, guess):
+            return None
+        real = np.broadcast_to(problem.real, guess.shape)
+        contrast = measure_contrast(guess, real)
+        prior = scaled_to(prior, guess, real).calibrated(contrast, problem.pixel_noise)
+        denoiser = prior.with_channel_axis(0).denoiser(options.effort)
+        if denoiser and problem.is_direct:
+            denoiser = denoiser.adapted(
+                problem.y, real, *problem.patch_noise(prior.patch, prior.channels)
+            )
+        return cls(prior, contrast, denoiser)
 
 
-@dataclass(frozen=True)
+def is_flat(problem: Problem, guess: Array) -> bool:
+    real = np.broadcast_to(problem.real, guess.shape)
+    return bool(guess.max(initial=-np.inf, where=real) <= guess.min(initial=np.inf, where=real))
+
+
+@dataclass(frozen=True, repr=False)
 class Plan:
-    """The job, and all that was decided for it. It is small enough to send to every worker."""
+    options: Options
+    header: Header
+    """Of the measurements that it was made for, in the solvers' order."""
+    posing: Posing
+    chosen: Prior
+    """Before it was scaled to the image."""
+    components: Components | None = None
+    fits: tuple[Fit | None, ...] = ()
+    """One, or one for each component. There are none if the image is to stay as it is."""
 
-    job: Job
-    about: Volume
-    """The measurements' description, without their values."""
-    noise: AnyNoise
-    """Without its weights."""
-    decisions: Decisions
-    tiling: Tiling
-    """Of the image."""
+    @classmethod
+    def decide(
+        cls, options: Options, header: Header, posing: Posing, sample: Posed, guess: Array
+    ) -> "Plan":
+        problem, channels = sample.problem, header.length("c") * ("c" in header.axes)
+        unit = header.unit if posing.operator.is_picture else posing.operator.unit
+        if options.prior is None:
+            real = np.broadcast_to(problem.real, guess.shape)
+            spacing = header.steps.get("z") if posing.is_direct else None
+            prior = default_prior(guess, real, problem.image_noise, unit, channels, spacing)
+        else:
+            prior = given_prior(options.prior, unit, channels > 0)
+        full_window(prior.patch, guess.shape)
+        check_strength(options.strength, options.operator is None, unit, sample.y)
+        if prior.denoiser(options.effort) is None:
+            _refuse_unused(options, prior)
+        plan = cls(options, header, posing, prior)
+        if posing.is_direct and (problem.sigma == 0 or options.strength == 0):
+            return plan
+        if options.prior is None and posing.is_direct and channels > prior.channels:
+            plan = replace(plan, components=Components.of(problem))
+        parts = plan.components.split(problem) if plan.components else [problem]
+        return replace(
+            plan,
+            fits=tuple(
+                plan.fit(n, one, one.y if plan.components else guess) for n, one in enumerate(parts)
+            ),
+        )
 
-    def region(self, block: Block) -> Region:
-        """The measurements that a block needs."""
+    def fit(self, number: int, problem: Problem, guess: Array) -> Fit | None:
+        prior = self.components.prior(number, self.chosen) if self.components else self.chosen
+        return Fit.of(prior, problem, guess, self.options)
+
+    @property
+    def prior(self) -> Prior:
+        """As it is used: scaled to the image, or to its first principal component."""
+        return next((fit.prior for fit in self.fits if fit), self.chosen)
+
+    def cuts(self, axes: int) -> list[Cut]:
+        """Blocks start on the priors' grids, and overlap by as far as a pixel's influence goes."""
+        cuts = [Cut()] * (axes - 2) + [Cut(LOCAL_CELL)] * 2  # gaps are filled from cells that size
+        is_one_sweep = self.options.solver.method == "auto"
+        for prior in [fit.prior for fit in self.fits if fit] or [self.chosen]:
+            denoiser = prior.denoiser(self.options.effort) if is_one_sweep else None
+            own = denoiser.cuts if denoiser else [Cut(1, _LOCAL_REACH)] * len(prior.patch)
+            for axis, cut in enumerate(own, start=-len(own)):
+                cuts[axis] = Cut(
+                    math.lcm(cuts[axis].step, cut.step), max(cuts[axis].margin, cut.margin)
+                )
+        return cuts
+
+    def describe(self) -> str:
+        options = self.options
         return (
-            block.outer if self.job.operator is None else (slice(None), block.outer[0], slice(None))
+            f"{'Denoised' if options.operator is None else 'Restored'} by priorfield: "
+            f"prior {public_name(self.prior)}; noise {self.posing.noise}; "
+            f"strength {options.strength}" + (f"; keep {options.keep}" if options.keep else "")
         )
 
-    def __call__(self, block: Block, values: Any, weights: list[Any]) -> tuple[Array, bool]:
-        """The block's core and whether it converged, from what lies in its `region`."""
-        y = self.about.image(values, self.region(block)) if self.job.operator is None else values
-        if self.job.operator is not None and not _is_measured(values, weights[0]):
-            return np.zeros(region_shape(block.core), np.float32), True
-        result = self.job(
-            y, _with_weights(self.noise, weights), decisions=self.decisions.for_block()
-        )
-        return np.asarray(result.image)[block.inner].copy(), result.converged
 
-
-class Weights:
-    """The weights of a noise, or of each channel's, which can be cut as the measurements are."""
-
-    def __init__(self, noise: AnyNoise, volume: Volume) -> None:
-        every = list(range(len(volume.shape)))
-        self._axes = volume.axes if isinstance(noise, ChannelNoise) else every
-        shape = tuple(volume.shape[axis] for axis in self._axes)
-        self._arrays = [
-            one.weights
-            if one.weights is None or (is_lazy(one.weights) and one.weights.shape == shape)
-            else one_for_each(one.weights, shape, "the noise's weights")
-            for one in _each(noise)
-        ]
-
-    def __getitem__(self, region: Region) -> list[Any]:
-        own = tuple(region[axis] if region else slice(None) for axis in self._axes)
-        return [None if weights is None else weights[own] for weights in self._arrays]
-
-
-def make_plan(
-    job: Job, volume: Volume, noise: AnyNoise, most: int = MOST_VALUES
-) -> tuple[Plan, Weights, Result[None]]:
-    """Settle the noise and the prior on a sample. A block has at `most` this many values."""
-    beam = job.operator
-    if beam is None:
-        noise = _settled(noise, volume)
-    else:
-        volume = replace(volume, header=Header(volume.shape, "?yx"))
-    weights, decisions = Weights(noise, volume), Decisions(is_rehearsal=True)
-    decisions.once("plane", lambda: tuple(volume.shape[axis] for axis in volume.axes[-2:]))
-    sample, sample_weights = (_sample_image if beam is None else _sample_scan)(volume, weights)
-    rehearsed = job(sample, _with_weights(noise, sample_weights), decisions=decisions)
-    if beam is None:
-        cuts = _cuts(rehearsed.prior, job, len(volume.axes))
-        if volume.channel_axis is not None:
-            cuts.insert(volume.channel_axis, None)
-        tiling = Tiling.within(most, volume.shape, cuts)
-    else:
-        # A slice's sinogram takes room too.
-        share = 1 + volume.shape[0] * volume.shape[2] / math.prod(beam.shape)
-        shape, cuts = (volume.shape[1], *beam.shape), _cuts(rehearsed.prior, job, 3)
-        tiling = Tiling.within(int(most / share / 2), shape, [cuts[0], None, None])
-    bare = _with_weights(noise, [None] * len(_each(noise)))
-    plan = Plan(job, volume.bare, bare, decisions, tiling)
-    found = noise if beam is None else replace(rehearsed.noise, weights=_each(noise)[0].weights)
-    return plan, weights, replace(rehearsed, image=None, costs=None, noise=found)
-
-
-def _settled(noise: AnyNoise, volume: Volume) -> AnyNoise:
-    """With whatever was left open estimated from the whole volume."""
-    is_open = [one.sigma is None and one.weights is None and not one.gain for one in _each(noise)]
-    if not any(is_open):
-        return noise
-    found = Noise.estimate(volume)
-    given = zip(_each(noise), is_open, strict=True)
-    pairs = list(given) * (len(_each(found)) if isinstance(noise, Noise) else 1)
-    if len(pairs) != len(_each(found)):
-        return noise  # the rehearsal says what is wrong
-    settled = [
-        one if not unknown else new if one.spectrum is None else replace(new, spectrum=one.spectrum)
-        for (one, unknown), new in zip(pairs, _each(found), strict=True)
-    ]
-    return ChannelNoise(settled) if isinstance(found, ChannelNoise) else settled[0]
-
-
-def _sample_image(volume: Volume, weights: Weights) -> tuple[Image, list[Any]]:
-    sample, windows = volume.sample()
-    if windows is None:
-        return sample, weights[()]
-    channels = zip(*(weights[window] for window in windows), strict=True)
-    return sample, [
-        None if parts[0] is None else np.array(list(map(np.asarray, parts))) for parts in channels
-    ]
-
-
-def _sample_scan(volume: Volume, weights: Weights) -> tuple[Array, list[Any]]:
-    """All the slices of a small scan, and otherwise a few from all over."""
-    views, slices, detectors = volume.shape
-    if math.prod(volume.shape) <= SAMPLE_VALUES:
-        return np.asarray(volume.data[:, :, :]), weights[()]
-    count = min(max(SAMPLE_VALUES // (2 * views * detectors), 3), slices, 16)
-    rows = ((2 * np.arange(count) + 1) * slices // (2 * count)).tolist()
-    regions = [(slice(None), slice(row, row + 1), slice(None)) for row in rows]
-    pairs = [(np.asarray(volume.data[region]), weights[region][0]) for region in regions]
-    values, parts = zip(*pairs, strict=True)
-    return np.hstack(values), [
-        None if parts[0] is None else np.hstack(list(map(np.asarray, parts)))
-    ]
-
-
-def _cuts(prior: Prior, job: Job, axes: int) -> list[Cut | None]:
-    """Blocks start on the prior's grid, and overlap by as far as a pixel's influence goes."""
-    steps, margins = [1] * len(prior.patch), [_LOCAL_REACH] * len(prior.patch)
-    if isinstance(prior, GMMRF) and job.solver.method == "auto":
-        steps, margins = (
-            list(patch_steps(prior.patch, prior.schedule.stride)),
-            reach(prior).tolist(),
-        )
-    # Gaps are filled from a pyramid, whose cells must fall alike in every block.
-    steps[-2:] = (math.lcm(step, LOCAL_CELL) for step in steps[-2:])
-    return [*[Cut()] * (axes - len(steps)), *map(Cut, steps, margins)]
-
-
-def _each(noise: AnyNoise) -> tuple[Noise, ...]:
-    return noise if isinstance(noise, ChannelNoise) else (noise,)
-
-
-def _with_weights(noise: AnyNoise, weights: list[Any]) -> AnyNoise:
-    noises = [
-        replace(one, weights=None if own is None else np.asarray(own))
-        for one, own in zip(_each(noise), weights, strict=True)
-    ]
-    return ChannelNoise(noises) if isinstance(noise, ChannelNoise) else noises[0]
-
-
-def _is_measured(values: Any, weights: Any) -> bool:
-    """A detector's row can be dead."""
-    return bool((np.isfinite(values) & (weights is None or np.asarray(weights) > 0)).any())
+def _refuse_unused(options: Options, prior: Prior) -> None:
+    for name, default in (("effort", "balanced"), ("device", None)):
+        if getattr(options, name) != default:
+            raise ValueError(
+                f"{name}= (--{name}) is for a GM-MRF, but the prior is {prior}; leave it out"
+            )

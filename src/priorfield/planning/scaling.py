@@ -5,23 +5,10 @@ from typing import TypeVar
 import numpy as np
 
 from priorfield.images.patches import spread_patches
-from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.protocol import Prior
-from priorfield.solvers.problem import Problem
 from priorfield.support.arrays import Array
 
 AnyPrior = TypeVar("AnyPrior", bound=Prior)
-
-
-def fitted_prior(prior: Prior, problem: Problem, guess: Array) -> tuple[Prior, float]:
-    """`prior` with whatever it leaves open chosen for the image, and the image's contrast."""
-    real = np.broadcast_to(problem.real, guess.shape)
-
-    def fit() -> tuple[Prior, float]:
-        contrast = measure_contrast(guess, real)
-        return scaled_to(prior, guess, real).calibrated(contrast, problem.pixel_noise), contrast
-
-    return problem.decisions.once("fitted prior", fit)
 
 
 def scaled_to(prior: AnyPrior, values: Array, valid: Array) -> AnyPrior:
@@ -48,12 +35,10 @@ def fitted_scale(span: float, values: Array, valid: Array) -> tuple[float, float
 
 def check_scale(prior: Prior, values: Array, valid: Array) -> None:
     """Without units to compare, an 8-bit prior on a 0..1 or 16-bit image would just do nothing."""
-    if prior.unit is not None or not isinstance(prior, GMMRF):
+    if prior.unit is not None or (expected := prior.magnitude) is None:
         return
     sample = np.abs(values[valid][:: values.size // 100_003 + 1])
     found = float(np.quantile(sample, 0.99))
-    variances = np.einsum("kii->ki", prior.covariances)
-    expected = float(np.sqrt(prior.weights @ (prior.means**2 + variances).mean(axis=1)))
     if found > 0 and not expected / 50 < found < expected * 100:
         raise ValueError(
             f"the prior is for values of about {expected:.3g}, but the image's reach {found:.3g}; "

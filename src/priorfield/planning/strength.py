@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from priorfield.images.fill import local_mean
-from priorfield.planning.measurements import Measurements
+from priorfield.images.hounsfield import is_hounsfield
 from priorfield.support.arrays import Array, non_negative
 
 Strength = float | Mapping[Any, float]
@@ -20,24 +20,34 @@ TISSUES = {
 _LEAST = 1e-6
 
 
-def pixel_strengths(strength: Strength, measured: Measurements) -> Array | float:
-    """A mapping gives the strength for ranges of values, or for `TISSUES`; it is 1 outside them."""
+def _range_of(tissue: Any) -> tuple[float, float]:
+    return TISSUES[tissue] if isinstance(tissue, str) else tissue
+
+
+def check_strength(strength: Strength, is_denoising: bool, unit: str | None, y: Array) -> None:
     if not isinstance(strength, Mapping):
-        return max(non_negative(strength, "strength"), _LEAST)
-    if not measured.is_direct:
+        non_negative(strength, "strength")
+        return
+    if not is_denoising:
         raise ValueError("a strength for each tissue needs plain denoising; pass one number")
-    for name in strength:
+    for name, value in strength.items():
+        non_negative(value, "strength")
         if isinstance(name, str) and name not in TISSUES:
             raise ValueError(f"a tissue is a range or one of {', '.join(TISSUES)}, not {name!r}")
-        if isinstance(name, str) and measured.unit != "HU" and measured.values.min() >= 0:
+        if isinstance(name, str) and not is_hounsfield(unit) and y.min() >= 0:
             raise ValueError(f"{name} is a range of HU, which this image is not in; give a range")
-    strength = {TISSUES.get(tissue, tissue): value for tissue, value in strength.items()}
-    ranges = sorted(strength)
+    ranges = sorted(_range_of(tissue) for tissue in strength)
     edges = np.ravel(ranges)
     if any(low >= high for low, high in ranges) or (edges[1:] < edges[:-1]).any():
         raise ValueError(f"tissues must be ranges (low, high) that do not overlap, not {ranges}")
-    tissue = local_mean(measured.values, 5)
-    roots = np.ones(tissue.shape, np.float32)
-    for (low, high), value in strength.items():
-        roots[(low <= tissue) & (tissue < high)] = non_negative(value, "strength") ** 0.5
+
+
+def pixel_strengths(strength: Strength, y: Array) -> Array | float:
+    """A mapping gives the strength for ranges of values, or for `TISSUES`; it is 1 outside them."""
+    if not isinstance(strength, Mapping):
+        return max(float(strength), _LEAST)
+    means, roots = local_mean(y, 5), np.ones(y.shape, np.float32)
+    for tissue, value in strength.items():
+        low, high = _range_of(tissue)
+        roots[(low <= means) & (means < high)] = value**0.5
     return np.maximum(local_mean(roots, 3) ** 2, _LEAST)

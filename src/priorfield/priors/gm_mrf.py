@@ -7,8 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from priorfield.estimator.denoiser import Denoiser
 from priorfield.estimator.engine import NUMBA, Engine, current_engine
 from priorfield.estimator.mixture import checked_mixture
+from priorfield.estimator.passes import Effort
 from priorfield.estimator.schedule import Schedule
 from priorfield.images.patches import Grid, Tile
 from priorfield.priors.protocol import Prior, Quadratic
@@ -80,6 +82,14 @@ class GMMRF(Prior):
     @property
     def patch(self) -> Shape:
         return self._patch
+
+    @property
+    def magnitude(self) -> float:
+        variances = np.einsum("kii->ki", self.mixture.covariances)
+        return float(np.sqrt(self.weights @ (self.means**2 + variances).mean(axis=1)))
+
+    def denoiser(self, effort: Effort) -> Denoiser:
+        return Denoiser(self, effort)
 
     def _e_step(self, x: ArrayLike, cutoff: float, engine: Engine) -> tuple[Grid, EStep]:
         """The dense grid, and a function from a tile to its patches, weights and log-densities."""

@@ -10,6 +10,8 @@ from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
 
+from priorfield.estimator.denoiser import Denoiser
+from priorfield.estimator.passes import Effort
 from priorfield.priors.record import Record
 from priorfield.support.arrays import Array, Shape, positive
 from priorfield.support.outputs import Inputs, PathLike
@@ -68,6 +70,15 @@ class Prior(ABC):
     def gradient(self, x: ArrayLike) -> Array:
         """The gradient of the energy at `x`."""
         return self.surrogate(x).gradient
+
+    def denoiser(self, effort: Effort) -> Denoiser | None:
+        """For solvers, if it has a better estimator than the minimum of its energy."""
+        return None
+
+    @property
+    def magnitude(self) -> float | None:
+        """The RMS of the values that it expects, if it has a scale of its own."""
+        return None
 
     def calibrated(self, contrast: float, noise: float) -> Self:
         """With any setting that was left open chosen for an image's contrast and noise."""

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from priorfield.noise import flats
-from priorfield.noise.model import Noise
+from priorfield.noise.estimation import Noise
 from priorfield.support.arrays import Array, rms
 
 

@@ -13,8 +13,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from priorfield.images.hounsfield import is_hounsfield
 from priorfield.images.image import Image, as_image, files_of
-from priorfield.noise.model import Noise
+from priorfield.noise.estimation import Noise
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.loading import shipped_names
 from priorfield.report.command import without_paths
@@ -52,7 +53,7 @@ def write_report(
     if first.shape != last.shape:
         raise ValueError("a report needs measurements of the same shape as the result")
     planes = _Planes(first, last)
-    in_hu = first.unit == "HU" or (result.prior.unit == "HU")
+    in_hu = is_hounsfield(first.unit) or is_hounsfield(result.prior.unit)
     rows = (
         f"<tr><th>{name}</th><td>{html.escape(str(fact))}</td></tr>"
         for name, fact in _facts(first, last, result).items()

@@ -1,8 +1,11 @@
 """A store that is written block by block, and marked as unfinished until the last one."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
 
 from priorfield.images.blocks import Block, Tiling
 from priorfield.io.destination import OF_ANOTHER_RUN, Destination
@@ -38,9 +41,9 @@ class Draft:
     @classmethod
     @contextmanager
     def claimed(
-        cls, destination: Destination, job: str, overwrite: bool, inputs: Inputs
+        cls, destination: Destination, job: str, overwrite: bool, *inputs: Inputs
     ) -> Iterator["Draft"]:
-        with destination.locked(overwrite, inputs) as own:
+        with destination.locked(overwrite, *inputs) as own:
             draft = cls(destination, own, job)
             try:
                 yield draft
@@ -49,8 +52,9 @@ class Draft:
                     error.add_note(f"the same command resumes {draft.path}")
                 raise
 
-    def start(self, tiling: Tiling) -> list[Block]:
-        """The blocks that remain."""
+    def start(self, tiling: Tiling, order: Sequence[int]) -> list[Block]:
+        """The blocks that remain. `order` says which of the image's axes the tiling's are."""
+        self._axes = np.argsort(order).tolist()
         self._tiling, self._done, blocks = tiling, 0, tiling.blocks()
         if self._resumes and self._mark:
             # With another --memory the blocks differ, but what is done is still a run in C order.
@@ -69,8 +73,13 @@ class Draft:
         with (
             own.writing(destination.replaced) if self._is_in_place else own.aside(self.path) as new
         ):
-            self._format.create(new, destination.header, destination.request, self._tiling.sides)
+            self._format.create(
+                new, destination.header, destination.request, self._own(self._tiling.sides)
+            )
             self._format.write_mark(new, self._progress())
+
+    def _own(self, by_axis: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(by_axis[axis] for axis in self._axes)
 
     def _progress(self) -> str:
         return json.dumps({"job": self._job, "sides": self._tiling.sides, "done": self._done})
@@ -87,7 +96,7 @@ class Draft:
         """The next block."""
         self._check_still_ours()
         with naming_failures(self.path):
-            self._format.store(self.path, block.core, core)
+            self._format.store(self.path, self._own(block.core), core.transpose(self._axes))
             self._done += 1
             self._format.write_mark(self.path, self._progress())
 

@@ -5,9 +5,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from priorfield.estimator.passes import Effort, checked_effort
-from priorfield.operators.protocol import Identity
-from priorfield.priors.gm_mrf import GMMRF
+from priorfield.estimator.denoiser import Denoiser
 from priorfield.priors.pairwise import QGGMRF
 from priorfield.priors.protocol import Prior
 from priorfield.solvers.annealing import anneal, anneal_noise
@@ -17,6 +15,8 @@ from priorfield.solvers.result import Estimate
 from priorfield.support.arrays import Array, count, positive
 
 Method = Literal["auto", "map"]
+
+_EXACT = 0.01  # of the image's contrast: what "exact" comes to in a solver
 
 
 def _ignore(_: Array) -> None:
@@ -29,10 +29,8 @@ class Solver:
     iterations: int
     tolerance: float | None
     """A share of the noise, or of the image's contrast where there is little noise."""
-    effort: Effort = "balanced"
 
     def __post_init__(self) -> None:
-        checked_effort(self.effort)
         if self.method not in get_args(Method):
             raise ValueError(f"method must be one of {get_args(Method)}, but is {self.method!r}")
         count(self.iterations, "iterations")
@@ -43,6 +41,7 @@ class Solver:
         self,
         problem: Problem,
         prior: Prior,
+        denoiser: Denoiser | None,
         guess: Array,
         contrast: float,
         strength: Array | float = 1.0,
@@ -51,20 +50,17 @@ class Solver:
         """`strength` may differ from pixel to pixel if the measurements are the pixels."""
         report = callback if self.method == "auto" else _ignore
         annealed = None
-        if isinstance(prior, GMMRF) and type(problem.operator) is Identity:
-            annealed = anneal_noise(problem, prior, strength, self.effort, report)
+        if denoiser and problem.is_direct:
+            annealed = anneal_noise(problem, denoiser, strength, report)
             if self.method == "auto":
                 return annealed
-        if problem.decisions.is_rehearsal:
-            return Estimate(guess)
         # The other solvers know only white noise and one strength.
-        problem = replace(problem, sigma=problem.sigma * problem.correlation.white_equivalent)
+        sigma = problem.sigma or _EXACT * contrast * problem.scales.gain
+        problem = replace(problem, sigma=sigma * problem.correlation.white_equivalent)
         if isinstance(strength, np.ndarray):
             problem, strength = replace(problem, weights=problem.weights / strength), 1.0
-        if isinstance(prior, GMMRF):
-            annealed = annealed or anneal(
-                problem, prior, guess, contrast, strength, self.effort, report
-            )
+        if denoiser:
+            annealed = annealed or anneal(problem, denoiser, guess, contrast, strength, report)
             if self.method == "auto":
                 return annealed
             guess = annealed.x  # the cost has many poor minima near a rough start

@@ -3,16 +3,27 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from priorfield.noise.spectrum import Correlation
 from priorfield.operators.conjugate_gradients import conjugate_gradients
-from priorfield.operators.protocol import Identity, Linear, Operator, Proximal
+from priorfield.operators.protocol import Linear, Operator, Proximal
 from priorfield.support.arrays import Array, Shape, rms
-from priorfield.support.decisions import Decisions
 
 Callback = Callable[[Array], None]
+
+
+class Scales(NamedTuple):
+    """Of an operator and its weights."""
+
+    gain: float = 1.0
+    """About the largest singular value."""
+    diagonal: float = 1.0
+    """The mean of the diagonal of `A' diag(weights) A`."""
+    channels: Array = np.ones(1)
+    """For denoising, the typical noise along the first axis, as a multiple of `sigma`."""
 
 
 @dataclass(frozen=True)
@@ -28,43 +39,34 @@ class Problem:
     """Only a mixture's filter uses it."""
     real: Array | bool = True
     """Which of the image's pixels are not mere filling."""
-    gain: float = 1.0
-    """About the operator's largest singular value, the weights included."""
-    diagonal: float = 1.0
-    """The mean of the diagonal of `A' diag(weights) A`."""
-    decisions: Decisions = field(default_factory=Decisions)
+    is_direct: bool = False
+    """Whether the measurements are the pixels, so that a denoiser solves it by itself."""
+    scales: Scales = Scales()  # noqa: RUF009  (a tuple)
 
-    def with_gain(self) -> "Problem":
-        """With `gain` and `diagonal` measured."""
-        gain, diagonal = self.decisions.once("gain", self._measure_gain)
-        return replace(self, gain=gain, diagonal=diagonal)
-
-    def _measure_gain(self) -> tuple[float, float]:
-        if isinstance(self.operator, Identity):
-            return 1.0, float(self.weights.mean())
+    def measure_scales(self) -> Scales:
+        if self.operator.is_diagonal:
+            weights = self.weights.reshape(len(self.weights), -1)
+            some = weights[:, :: weights.shape[1] // 9973 + 1]
+            has_levels = self.is_direct and self.weights.ndim > 2
+            channels = np.median(some, axis=1) ** -0.5 if has_levels else Scales().channels
+            return Scales(1.0, float(self.weights.mean()), channels)
         flat = np.ones_like(self.operator.adjoint(self.y))
         probe = np.random.default_rng(0).choice(np.array([-1, 1], flat.dtype), flat.shape)
         diagonal = float(np.mean(probe * self.normal(probe), dtype=np.float64))
         direction = flat + probe / 4  # most operators pass a flat image best
         for _ in range(3):
             direction = self.normal(direction / rms(direction))
-        return rms(direction) ** 0.5, diagonal
+        return Scales(rms(direction) ** 0.5, diagonal)
 
     @property
     def image_noise(self) -> float:
         """The noise in the best measured parts of the image."""
-        return self.sigma / self.gain
+        return self.sigma / self.scales.gain
 
     @property
     def pixel_noise(self) -> float:
         """The noise of one pixel, were all the others known."""
-        return self.sigma / self.diagonal**0.5
-
-    def channel_scales(self) -> Array:
-        """The typical noise along the first axis, as a multiple of `sigma`."""
-        weights = self.weights.reshape(len(self.weights), -1)
-        some = weights[:, :: weights.shape[1] // 9973 + 1]
-        return self.decisions.once("channel scales", lambda: np.median(some, axis=1) ** -0.5)
+        return self.sigma / self.scales.diagonal**0.5
 
     def patch_noise(self, patch: Shape, channels: int) -> tuple[Array, float, Array | None]:
         """For denoising: the noise's covariance over a patch, its scale, and its relative levels.
@@ -74,7 +76,7 @@ class Problem:
         if channels == 1:
             uneven = self.weights**-0.5 if (self.weights != 1).any() else None
             return self.correlation.covariance(patch), self.sigma, uneven
-        scales = self.channel_scales()
+        scales = self.scales.channels
         levels = np.sqrt(np.mean(1 / (self.weights.T * scales**2), axis=-1)).T
         uneven = np.broadcast_to(levels, self.y.shape) if np.abs(levels - 1).max() > 1e-3 else None
         covariance = self.correlation.covariance(patch, scales / rms(scales))
@@ -112,7 +114,10 @@ class Problem:
         downhill = self.operator.adjoint(weights * (self.y - self.operator.forward(x))) - gradient
         precondition = self.operator.preconditioner(weights, curvature)
         if precondition is None:
-            precondition, steps = partial(np.multiply, 1 / (self.diagonal + curvature)), 4 * steps
+            precondition, steps = (
+                partial(np.multiply, 1 / (self.scales.diagonal + curvature)),
+                4 * steps,
+            )
 
         def multiply(v: Array) -> Array:
             return self.normal(v) + hessian(v)
@@ -151,8 +156,8 @@ class Problem:
         if guess is None:
             # The best flat image, then a few steps of least squares.
             flat = np.ones_like(self.operator.adjoint(self.y))
-            seen = self.operator.forward(flat) / self.gain
+            seen = self.operator.forward(flat) / self.scales.gain
             energy = np.vdot(seen, self.weights * seen) + 1e-6 * flat.size
-            flat *= np.vdot(seen, self.weights * self.y) / (self.gain * energy)
-            guess = self._proximal_step(flat, 0.02 * self.gain**2, self.clip(flat), 10)
+            flat *= np.vdot(seen, self.weights * self.y) / (self.scales.gain * energy)
+            guess = self._proximal_step(flat, 0.02 * self.scales.gain**2, self.clip(flat), 10)
         return self.clip(guess)

@@ -217,10 +217,10 @@ class Claim:
 
 @contextmanager
 def claim(
-    path: PathLike, overwrite: bool, folder: bool = False, inputs: Inputs | None = None
+    path: PathLike, overwrite: bool, folder: bool = False, *inputs: Inputs
 ) -> Iterator[Claim]:
     """Become the only writer of `path`. Within the block, a second claim is this one."""
-    target, spared = Path(os.path.realpath(path)), [inputs] if inputs else []
+    target, spared = Path(os.path.realpath(path)), list(inputs)
     for held in _claims.get():
         if held.target == target:
             held.inputs += spared
@@ -247,17 +247,17 @@ def claim(
 
 
 @contextmanager
-def claim_file(path: PathLike, overwrite: bool, inputs: Inputs | None = None) -> Iterator[Claim]:
+def claim_file(path: PathLike, overwrite: bool, *inputs: Inputs) -> Iterator[Claim]:
     """With its destination checked."""
-    with claim(path, overwrite, inputs=inputs) as own:
+    with claim(path, overwrite, False, *inputs) as own:
         own.check()
         yield own
 
 
 @contextmanager
-def whole_file(path: PathLike, overwrite: bool, inputs: Inputs | None = None) -> Iterator[Path]:
+def whole_file(path: PathLike, overwrite: bool, *inputs: Inputs) -> Iterator[Path]:
     """A hidden path of the same name, which replaces `path` only if the block succeeds."""
-    with claim_file(path, overwrite, inputs) as own, own.writing() as draft:
+    with claim_file(path, overwrite, *inputs) as own, own.writing() as draft:
         yield draft
 
 

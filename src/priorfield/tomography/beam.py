@@ -4,14 +4,24 @@ import copy
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from priorfield.images.fill import fill_gaps, fill_lines
+from priorfield.images.header import Header
 from priorfield.operators.protocol import Pace
-from priorfield.support.arrays import Array, count, finite_array, format_shape, positive, real_array
+from priorfield.support.arrays import (
+    Array,
+    Shape,
+    count,
+    finite_array,
+    format_shape,
+    positive,
+    real_array,
+)
 from priorfield.tomography.checks import (
     check_angles,
     check_line_integrals,
@@ -26,6 +36,8 @@ _WIDER = 1.5  # the grid's enlargement for an object that is wider than the dete
 
 class Beam(Scanner):
     """Images (rows, columns) or (slices, rows, columns) to line integrals, with views first."""
+
+    slice_axis = 1
 
     def __init__(
         self,
@@ -44,7 +56,7 @@ class Beam(Scanner):
         sides = np.resize(detectors if shape is None else shape, 2)
         shape = tuple(count(side, "a side of the image") for side in sides)
         self.pixel = positive(pixel, "pixel")
-        self._margin = 0
+        self._margin, self._is_widened = 0, False
         super().__init__(shape, len(self.angles))
 
     @abstractmethod
@@ -92,6 +104,31 @@ class Beam(Scanner):
         pace = super().pace
         return pace if self._is_complete else pace._replace(turns=pace.turns + 12, momentum=0.75)
 
+    def checked_shape(self, given: Shape, thoroughly: bool) -> Shape:
+        self.by_slice(np.broadcast_to(np.float32(0), given))
+        return given
+
+    def image_header(self, measured: Header, shape: Shape) -> Header:
+        return replace(super().image_header(measured, shape), steps=dict.fromkeys("yx", self.pixel))
+
+    def for_block(self, y: Array, known: Array | None) -> Self:
+        """A sample of the slices can miss the few that are wider than the detector."""
+        if (
+            known is None
+            or self._is_widened
+            or not is_truncated(self.by_slice(fill_lines(y, known)))
+        ):
+            return copy.copy(self)
+        return self._widened()
+
+    def _widened(self) -> Self:
+        """What lies outside the frame must have somewhere to go, or it piles up at the rim."""
+        other, radius = copy.copy(self), self.field_of_view / self.pixel / 2
+        other._margin = max(math.ceil(_WIDER * radius - min(self.shape) / 2), 0)
+        other.shape = tuple(side + 2 * other._margin for side in self.shape)
+        other._support, other._is_widened = True, True
+        return other
+
     def suited_to(self, y: Array, known: Array) -> Self:
         sinograms = self.by_slice(fill_lines(y, known))
         check_line_integrals(sinograms)
@@ -99,10 +136,8 @@ class Beam(Scanner):
         if is_attenuation(sinograms):
             other._least = 0.0
         if is_truncated(sinograms):
-            # What lies outside the frame must have somewhere to go, or it piles up at the rim.
-            other._margin = max(math.ceil(_WIDER * radius - min(self.shape) / 2), 0)
-            other.shape = tuple(side + 2 * other._margin for side in self.shape)
-        elif self._is_complete:
+            return other._widened()
+        if self._is_complete:
             # It never left the detector from any side, so there is nothing outside that circle.
             offsets = (np.arange(side) - (side - 1) / 2 for side in self.shape)
             other._support = np.hypot.outer(*offsets) < radius

@@ -58,9 +58,17 @@ def overhang(views: Array) -> tuple[Array, Array]:
 
 
 def is_truncated(sinograms: Array) -> bool:
-    """Whether the object reaches well past the detector in some views."""
-    views = sinograms.mean(axis=0)
-    least = 0.1 * np.quantile(views, 0.95) + 2 * np.median(np.abs(np.diff(views)))
+    """Whether the object reaches well past the detector in some views, of all slices or of one."""
+    mean = sinograms.mean(axis=0)
+    deepest = np.quantile(mean, 0.95)
+    return any(_is_cut_off(views, deepest) for views in (mean, *sinograms))
+
+
+def _is_cut_off(views: Array, deepest: float) -> bool:
+    """Beside the scan's `deepest` shadow, the noise in an empty slice counts for nothing."""
+    if not (views[:, [0, -1]] > 0.1 * deepest).any():
+        return False
+    least = 0.1 * max(deepest, np.quantile(views, 0.95)) + 2 * np.median(np.abs(np.diff(views)))
     # The shadow of what only touches the rim falls steeply over the last three detectors.
     ends = views[:, :3], views[:, :-4:-1]
     return any(np.mean(end[:, 0] > np.maximum(least, 0.8 * end[:, -1])) > 0.05 for end in ends)

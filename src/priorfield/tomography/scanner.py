@@ -1,11 +1,13 @@
 """How to solve with any CT projector, ours or another package's."""
 
 import math
+from functools import partial
 
 import numpy as np
 import scipy.fft
 
-from priorfield.operators.protocol import Linear, Operator, Pace, Proximal
+from priorfield.noise.level import transmission_rate, transmission_weights
+from priorfield.operators.protocol import Linear, Operator, Pace, Proximal, Weigh
 from priorfield.support.arrays import Array, Shape
 from priorfield.tomography.multipliers import Multipliers
 
@@ -37,6 +39,10 @@ class Scanner(Operator):
             least=self._least,
             tuned_width=2.0 - 0.55 * share,
         )
+
+    def weighting(self, y: Array, known: Array) -> Weigh:
+        """As photon counts have them."""
+        return partial(transmission_weights, rate=transmission_rate(y, known, self.noise_block))
 
     def proximal(self, y: Array, weights: Array) -> Proximal:
         return Multipliers(self, self.shape, y, weights)

@@ -1,0 +1,96 @@
+"""What a GM-MRF offers a solver, beyond its surrogate."""
+
+import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from priorfield.estimator.engine import current_engine
+from priorfield.estimator.mixture import Mixture
+from priorfield.estimator.model import MixturePrior
+from priorfield.estimator.passes import (
+    Effort,
+    Estimator,
+    filtering_mixture,
+    mirror_order,
+    mixture_for,
+    reach,
+)
+from priorfield.estimator.schedule import Pass, Schedule
+from priorfield.images.blocks import Cut
+from priorfield.images.patches import patch_steps
+from priorfield.support.arrays import Array
+from priorfield.support.progress import track
+
+_MIRRORS = (), (-1,), (-2,), (-2, -1)
+# The shares of its turns after which ADMM gets the fast tuned passes, and then all of them.
+_TUNED_FROM = {"fast": (0.9, 1.0), "balanced": (0.65, 0.9), "best": (0.3, 0.5)}
+
+
+@dataclass(frozen=True)
+class Denoiser:
+    """Noise is `sigma^2 covariance` over a patch, times `levels^2` where it is uneven."""
+
+    prior: MixturePrior
+    effort: Effort
+    mixture: Mixture | None = None
+    """The one that filters, once it has been adapted to an image."""
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.prior.schedule.tuning is not None
+
+    @property
+    def cuts(self) -> list[Cut]:
+        """Along each axis of a patch: its grid's step, and how far a pixel's influence reaches."""
+        steps = patch_steps(self.prior.patch, self.prior.schedule.stride)
+        return list(map(Cut, steps, reach(self.prior).tolist()))
+
+    def adapted(
+        self, y: Array, valid: Array, covariance: Array, sigma: float, levels: Array | None
+    ) -> "Denoiser":
+        noise = sigma**2 * covariance
+        return replace(self, mixture=mixture_for(self.prior, y, valid, noise, levels, self.effort))
+
+    def __call__(self, y: Array, covariance: Array, sigma: float, levels: Array | None) -> Array:
+        """By the prior's own schedule. The best effort averages four variants of it."""
+        engine, prior = current_engine(), self.prior
+        mixture = self.mixture or filtering_mixture(prior)
+        passes = prior.schedule.passes[
+            : prior.schedule.fast_passes if self.effort == "fast" else None
+        ]
+        estimator = Estimator.prepared(prior, mixture, covariance, sigma, passes)
+        noisy = engine.array(y, "float32")
+        uneven = None if levels is None else engine.array(levels, "float32")
+
+        def variant(n: int) -> Any:
+            mirror, shift = (_MIRRORS[n], 0) if prior.schedule.symmetric else ((), n)
+            turned = covariance[np.ix_(*[mirror_order(prior, mirror)] * 2)]
+            alike = np.allclose(turned, covariance)
+            own = estimator if alike else Estimator.prepared(prior, mixture, turned, sigma, passes)
+            return own.mirrored(mirror)(engine, noisy, uneven, shift)
+
+        count = len(_MIRRORS) if self.effort == "best" else 1
+        total: Any = sum(map(variant, track(range(count), "Denoising", count)))
+        return engine.to_numpy(total / count)
+
+    def tuned_passes(self, done: float, delay: float) -> int:
+        """How many to use once that share of an iteration's turns is done."""
+        schedule, (some, every) = self.prior.schedule, _TUNED_FROM[self.effort]
+        count = (
+            len(schedule.passes)
+            if done > every + delay
+            else schedule.fast_passes * (done > some + delay)
+        )
+        return count * self.is_tuned
+
+    def for_white_noise(self, width: float, tuned_passes: int, sparser: int) -> Estimator:
+        """With no `tuned_passes`, one plain pass on a grid that is so much `sparser`."""
+        prior, white = self.prior, np.eye(self.prior.mixture.size)
+        if passes := prior.schedule.passes[:tuned_passes]:
+            return Estimator.prepared(prior, filtering_mixture(prior), white, 1.1 * width, passes)
+        plain = copy.copy(prior)
+        stride = max(round(max(prior.patch) / 3), 1) + sparser
+        plain.schedule = Schedule((Pass(temperature=1.7, taper=0.22, vote=0.25),), stride, rank=32)
+        return Estimator.prepared(plain, prior.mixture, white, width, plain.schedule.passes)

@@ -1,0 +1,170 @@
+"""Between the user's container and order of axes, and the solvers' arrays."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from priorfield.images.blocks import Region
+from priorfield.images.header import UNNAMED, Header, named_by_labels
+from priorfield.images.image import Image, as_float32, as_image, files_of
+from priorfield.images.volume import Volume
+from priorfield.io.source import Source
+from priorfield.operators.protocol import Operator
+from priorfield.operators.wrappers import ChannelsFirst
+from priorfield.planning.devices import from_tensor, like
+from priorfield.support.arrays import Array, Shape, is_dask, is_lazy, real_array
+
+_RANKS = {"c": 0, "z": 2, "y": 3, "x": 3}  # any other axis has 1
+
+
+@dataclass(frozen=True)
+class Transposed:
+    """Of values that stay unread."""
+
+    data: Any
+    order: tuple[int, ...]
+
+    is_lazy = True
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.data.shape[axis] for axis in self.order)
+
+    def __getitem__(self, region: Region) -> Array:
+        own = tuple((region or (slice(None),) * len(self.order))[n] for n in np.argsort(self.order))
+        return np.transpose(self.data[own], self.order)
+
+
+def transposed(values: Any, order: Any) -> Any:
+    if list(order) == sorted(order):
+        return values
+    return (
+        values.transpose(order)
+        if hasattr(values, "transpose")
+        else Transposed(values, tuple(order))
+    )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Solvers have any channels first. To denoise, they also have z, y and x last."""
+
+    given: Any
+    volume: Volume
+    """The measurements, in the user's order."""
+    order: tuple[int, ...]
+
+    @classmethod
+    def of(cls, y: Any, operator: Operator | None, channel_axis: int | None) -> "Layout":
+        is_picture = operator is None or operator.is_picture
+        values = y.data if _is_xarray(y) else from_tensor(y)
+        axes = (
+            named_by_labels(y.shape, list(map(str, y.dims)))
+            if _is_xarray(y) and is_picture
+            else None
+        )
+        if not is_picture and channel_axis is None and not isinstance(y, Image | Volume):
+            volume = _bare(values)
+        elif isinstance(values, Volume) or is_dask(values):
+            volume = (
+                Volume.of(Volume.of(values, axes=axes), channel_axis)
+                if axes
+                else Volume.of(values, channel_axis)
+            )
+        else:
+            volume = Volume.of(
+                as_image(as_image(values, axes=axes) if axes else values, channel_axis)
+            )
+        if _is_xarray(y) and is_picture:
+            volume = replace(volume, header=replace(volume.header, unit=y.attrs.get("units")))
+        ranks = _RANKS if operator is None else {"c": 0}
+        names = volume.header.axes
+        return cls(
+            y, volume, tuple(sorted(range(len(names)), key=lambda n: ranks.get(names[n], 1)))
+        )
+
+    @property
+    def measurements(self) -> Volume:
+        """In the solvers' order."""
+        volume, header = self.volume, self.volume.header
+        shape, axes = (
+            tuple(header.shape[n] for n in self.order),
+            "".join(header.axes[n] for n in self.order),
+        )
+        valid = None if volume.valid is None else self.inward(volume.valid)
+        header = replace(header, shape=shape, axes=axes, source=None)
+        return replace(volume, data=self.inward(volume.data), header=header, valid=valid)
+
+    def arranged(self, operator: Operator) -> Operator:
+        """For arrays in the solvers' order."""
+        axis, count = self.volume.channel_axis, len(self.order)
+        return (
+            operator
+            if axis is None or operator.axes not in (None, count)
+            else ChannelsFirst(operator, axis)
+        )
+
+    def image_header(self, operator: Operator | None) -> Header:
+        """Of the image that is to be found."""
+        if operator is None or operator.keeps_grid:
+            return self.volume.header
+        own, shape = self.arranged(operator), list(self.measurements.shape)
+        axis = own.slice_axis if len(shape) == 3 else None
+        if axis is not None:  # one slice will tell
+            slices, shape[axis] = shape[axis], 1
+        x = self.outward(own.framed(own.adjoint(np.zeros(shape, np.float32))))
+        return operator.image_header(
+            self.volume.header, x.shape if axis is None else (slices, *x.shape[1:])
+        )
+
+    def order_of(self, is_one_channel: bool) -> Any:
+        """For arrays like the measurements, or like one of their channels."""
+        return np.argsort(np.argsort(self.order[1:])) if is_one_channel else self.order
+
+    def inward(self, values: Any, is_one_channel: bool = False) -> Any:
+        return transposed(values, self.order_of(is_one_channel))
+
+    def outward(self, values: Any, is_one_channel: bool = False) -> Any:
+        return transposed(values, np.argsort(self.order_of(is_one_channel)).tolist())
+
+    def array(self, x: Any) -> Any:
+        """An estimate, in the user's order."""
+        x = self.outward(x)
+        return x if is_lazy(x) else np.ascontiguousarray(x)
+
+    def restore(self, x: Any, operator: Operator, processing: str) -> Any:
+        """An estimate, in the user's order and kind of container."""
+        y, x, keeps_grid = self.given, self.array(x), operator.keeps_grid
+        if is_dask(x) and keeps_grid:
+            x = x.rechunk(self.volume.data.chunks)
+        if _is_xarray(y):
+            return (
+                y.copy(data=x)
+                if keeps_grid
+                else type(y)(x, dims=y.dims if operator.is_picture else None)
+            )
+        if isinstance(y, np.ma.MaskedArray) and operator.is_diagonal and operator.measured is True:
+            return np.ma.masked_array(x, ~np.asarray(self.volume.valid))
+        if not isinstance(y, Image):
+            return like(x, y)
+        header = operator.image_header(self.volume.header, x.shape)
+        source = replace(y.source) if keeps_grid and y.source else None
+        if files := [*files_of(y), *operator.files]:
+            source = replace(source or Source(), paths=files)
+        valid = y.valid | (x != y.data) if keeps_grid else None
+        return Image.of(replace(header, source=source), x, valid, processing)
+
+
+def _is_xarray(values: object) -> bool:
+    return any(kind.__name__ == "DataArray" for kind in type(values).__mro__)
+
+
+def _bare(values: Any) -> Volume:
+    """Measurements that are no picture have neither colours nor padding, and may be a vector."""
+    if is_dask(values):
+        return Volume.of(values, axes="yx".rjust(values.ndim, UNNAMED))
+    values = np.atleast_2d(as_float32(real_array(values, "y")))
+    return Volume(
+        values, Header(values.shape, "yx".rjust(values.ndim, UNNAMED)), np.isfinite(values)
+    )

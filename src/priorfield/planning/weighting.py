@@ -1,0 +1,106 @@
+"""A noise model, made ready to give any piece of the measurements its weights."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from priorfield.images.fill import fill_gaps, local_mean
+from priorfield.noise.estimation import Noise
+from priorfield.noise.level import white_level
+from priorfield.noise.spectrum import autocorrelation
+from priorfield.noise.stabilise import Stabiliser
+from priorfield.operators.protocol import Operator, Weigh
+from priorfield.planning.options import Limits
+from priorfield.support.arrays import Array, Shape
+
+_WIDEST_RATIO = 1e8  # of a weight to the median; beyond it nothing changes but the rounding
+
+
+@dataclass(frozen=True)
+class Weighting:
+    noise: Noise
+    """Without its weights."""
+    is_direct: bool
+    weigh: Weigh | None = None
+    """The operator's own weights, for a noise that has none."""
+    median: float = 1.0
+    """Of the weights."""
+    lags: Array | None = None
+    stabiliser: Stabiliser | None = None
+    """For denoising, it makes noise that follows the signal even."""
+    variance: float | None = None
+    """The typical one, if such noise is evened out by weights instead."""
+
+    @classmethod
+    def of(
+        cls,
+        noise: Noise,
+        operator: Operator | None,
+        plane: Shape,
+        y: Array,
+        known: Array,
+        weights: Array | None,
+    ) -> "Weighting":
+        """From a sample. With no operator, the measurements are the pixels themselves."""
+        is_open = noise.sigma is None and not noise.gain
+        weigh = operator.weighting(y, known) if operator and is_open and weights is None else None
+        weights = weigh(y, known) if weigh else weights
+        median = 1.0
+        if weights is not None:
+            if not (used := weights[known & (weights > 0)]).size:
+                raise ValueError("no known measurement has a weight above 0")
+            median = float(np.quantile(used[:: used.size // 100_003 + 1], 0.5, method="lower"))
+        lags = None if noise.spectrum is None else autocorrelation(noise.spectrum, plane)
+        own = cls(noise, operator is None, weigh, median, lags)
+        sigma = noise.sigma or 0.0
+        if is_open:
+            relative, block = own._relative(y, weights), (operator or Operator).noise_block
+            sigma = white_level(y, known & (relative > 0), relative, block) / median**-0.5
+        own = replace(own, noise=replace(noise, sigma=sigma, weights=None))
+        if not (known.any() and (noise.gain or (sigma and np.isfinite(noise.clipped).any()))):
+            return own
+        if own.is_direct:
+            return replace(own, stabiliser=Stabiliser(own.noise, y[known]))
+        return replace(own, variance=float(np.median(own._variances(y, known)[known])))
+
+    @property
+    def sigma(self) -> float:
+        """At a weight of 1."""
+        even = self.stabiliser.sigma if self.stabiliser else self.noise.sigma or 0.0
+        return (even if self.variance is None else self.variance**0.5) * self.median**-0.5
+
+    def __call__(self, y: Array, known: Array, weights: Array | None) -> tuple[Array, Array]:
+        """The values in which the noise is even, and their weights."""
+        relative = self._relative(y, self.weigh(y, known) if self.weigh else weights)
+        if self.is_direct:
+            return self.stabiliser.forward(y) if self.stabiliser else y, relative
+        if self.variance is not None:
+            low, high = self.noise.clipped
+            relative *= self.variance / self._variances(y, known) * (low < y) * (y < high)
+        relative *= known
+        return np.where(relative > 0, y, np.float32(0)), relative
+
+    def bounds(self, limits: Limits) -> Limits:
+        if self.stabiliser is None or limits is None:
+            return limits
+        low, high = self.stabiliser.forward(np.clip(limits, -1e100, 1e100)).clip(-1e38, 1e38)
+        return float(low), float(high)
+
+    def inverse(self, x: Array) -> Array:
+        return self.stabiliser.inverse(x) if self.stabiliser else x
+
+    def _variances(self, y: Array, known: Array) -> Array:
+        expected = local_mean(fill_gaps(y, known), 3) if y.ndim > 1 else y
+        return self.noise.variance(expected) + self.noise.gain**2 / 2
+
+    def _relative(self, y: Array, weights: Array | None) -> Array:
+        """The weights over their median."""
+        if weights is None:
+            return np.ones(y.shape, np.float32)
+        with np.errstate(over="ignore"):
+            relative = np.minimum(weights / np.float64(self.median), _WIDEST_RATIO).astype(
+                np.float32
+            )
+        if self.is_direct:  # a dropped pixel is filled in from its neighbours, and so is its weight
+            return np.maximum(fill_gaps(relative, weights > 0, 1.0), 1 / _WIDEST_RATIO)
+        return relative * (relative >= 1 / _WIDEST_RATIO)

@@ -1,0 +1,217 @@
+"""The one route from measurements to a result: decide, and then run each block."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from priorfield.images.blocks import Block, Cut, Region, Tiling, region_shape
+from priorfield.images.volume import SAMPLE_VALUES
+from priorfield.noise.channels import ChannelNoise
+from priorfield.noise.estimation import AnyNoise, each, measure_weights
+from priorfield.planning.devices import device_of, on_device
+from priorfield.planning.layout import Layout
+from priorfield.planning.measured import Measured
+from priorfield.planning.options import Options
+from priorfield.planning.plan import Plan
+from priorfield.planning.posing import Posed, Posing
+from priorfield.running.run import run
+from priorfield.solvers.result import Estimate, Result
+from priorfield.support.arrays import Array, Shape, is_dask
+from priorfield.support.progress import listening, track
+from priorfield.support.threads import using_threads
+
+MOST_VALUES = 2**25
+"""In a block, unless there is less memory."""
+
+
+@contextmanager
+def _on_its_device(options: Options, y: Any = None) -> Iterator[None]:
+    with using_threads(options.threads), on_device(options.device or device_of(y)):
+        yield
+
+
+def _is_cut(layout: Layout, options: Options) -> bool:
+    """Large arrays are, so that the memory needed beyond the input and the result is bounded."""
+    volume, operator = layout.volume, options.operator
+    can_be_cut = options.callback is None and (
+        operator is None or (operator.slice_axis is not None and len(volume.shape) == 3)
+    )
+    if isinstance(volume.data, np.ndarray):
+        return (
+            can_be_cut
+            and options.solver.method == "auto"
+            and math.prod(volume.shape) > SAMPLE_VALUES
+        )
+    if not can_be_cut:
+        raise ValueError(
+            "a Dask array or a store can be denoised, or reconstructed from (views, slices, "
+            "detectors), without a callback; otherwise pass y.compute()"
+        )
+    return True
+
+
+@dataclass(frozen=True)
+class Route:
+    plan: Plan
+    layout: Layout
+    measured: Measured
+    is_cut: bool
+    whole: tuple[Posed, Array] | None = None
+    """If the plan was decided from all the measurements: their problem and its first guess."""
+
+    @classmethod
+    def decide(cls, y: Any, options: Options) -> "Route":
+        layout = Layout.of(y, options.operator, options.channel_axis)
+        is_cut = _is_cut(layout, options)
+        with _on_its_device(options, y):
+            posing, measured, sample = Posing.decide(layout, options, is_cut)
+            guess = sample.problem.first_guess()
+            plan = Plan.decide(options, measured.volume.header, posing, sample, guess)
+        return cls(plan, layout, measured, is_cut, None if is_cut else (sample, guess))
+
+    @classmethod
+    def following(cls, plan: Plan, y: Any) -> "Route":
+        """For other measurements of the same kind."""
+        options, posing = plan.options, plan.posing
+        layout = Layout.of(y, options.operator, options.channel_axis)
+        kinds = [
+            (("c" in one.axes) * one.length("c"), (one.unit or "").casefold())
+            for one in (plan.header, layout.volume.header)
+        ]
+        if kinds[0][0] != kinds[1][0] or len({unit for _, unit in kinds} - {""}) > 1:
+            raise ValueError(
+                f"the plan is for other channels or another unit: {kinds[0]}, not {kinds[1]}"
+            )
+        is_spread = posing.by_channel and not isinstance(options.noise, ChannelNoise)
+        measured = Measured.of(layout, posing.noise if is_spread else options.noise)
+        if any(posing.gauges):
+            with using_threads(options.threads):
+                found = measure_weights(posing.gauges, measured.volume)
+            pairs = zip(measured.weights, found, strict=True)
+            measured = replace(
+                measured, weights=[new if old is None else old for old, new in pairs]
+            )
+        return cls(plan, layout, measured, _is_cut(layout, options))
+
+    def solve(self) -> Result[Any]:
+        if is_dask(self.measured.volume.data):
+            return self.result(Estimate(self._graph()))
+        if self.is_cut:
+            tiling = self.tiling(MOST_VALUES)
+            x, converged = np.empty(tiling.shape, np.float32), True
+            for block, estimate in self.estimates(tiling.blocks()):
+                x[block.core], converged = estimate.x, converged and estimate.converged
+            return self.result(Estimate(x, None, converged))
+        callback = self.plan.options.callback
+        with _on_its_device(self.plan.options, self.layout.given):
+            posed, guess = self.whole or (self.plan.posing(self.measured.read()), None)
+            estimate = run(
+                self.plan, posed, guess, callback and (lambda x: callback(self.layout.array(x)))
+            )
+        return self.result(estimate, posed)
+
+    def result(self, estimate: Estimate, posed: Posed | None = None) -> Result[Any]:
+        """Its image is `None` if the estimate's is, as when that has gone to a store."""
+        plan, x = self.plan, estimate.x
+        image = (
+            x
+            if x is None
+            else self.layout.restore(
+                x, plan.options.operator or plan.posing.operator, plan.describe()
+            )
+        )
+        return Result(
+            image,
+            estimate.costs,
+            estimate.converged,
+            self._noise(posed),
+            plan.options.strength,
+            plan.prior,
+        )
+
+    def _noise(self, posed: Posed | None) -> AnyNoise:
+        """With the user's own weights, or else those that were found."""
+        posing, given, noises = self.plan.posing, each(self.plan.options.noise), []
+        for n, one in enumerate(posing.weightings):
+            weights = (posed.piece if posed else self.measured).weights[n]
+            if one.weigh and posed and not posing.by_channel:
+                weights = one.weigh(posed.y, posed.known)
+            own = given[n % len(given)].weights
+            if own is None and weights is not None:
+                own = self.layout.outward(weights, posing.by_channel)
+            noises.append(replace(one.noise, weights=own))
+        return ChannelNoise(noises) if posing.by_channel else noises[0]
+
+    def tiling(self, most: int) -> Tiling:
+        """Of the image, with at `most` so many values in a block."""
+        shape, operator = self.measured.volume.shape, self.plan.options.operator
+        if operator is None:
+            whole = [None] * ("c" in self.plan.header.axes)
+            return Tiling.within(most, shape, [*whole, *self.plan.cuts(len(shape) - len(whole))])
+        slices, *plane = self.layout.image_header(operator).shape
+        # A slice's measurements take room too, and an iteration holds more arrays than a filter.
+        share = 2 * (1 + math.prod(shape) / slices / math.prod(plane))
+        cuts: list[Cut | None] = [self.plan.cuts(3)[0], None, None]
+        return Tiling.within(int(most / share), (slices, *plane), cuts)
+
+    def estimates(self, blocks: Sequence[Block]) -> Iterator[tuple[Block, Estimate]]:
+        """Of each block's core in turn."""
+        volume = self.measured.volume
+        options = replace(
+            self.plan.options, device=self.plan.options.device or device_of(self.layout.given)
+        )
+        worker = Worker(
+            replace(self.plan, options=options),
+            replace(self.measured, volume=replace(volume, mapper=map)),
+        )
+        solved = track(volume.mapper(worker, blocks), "Restoring blocks", len(blocks))
+        return zip(blocks, solved, strict=True)
+
+    def _graph(self) -> Any:
+        import dask
+        import dask.array
+
+        y, options = self.measured.volume.data, self.plan.options
+        tiling = self.tiling(_dask_block(y.chunksize))
+        # Dask runs a task on each core already.
+        plan = replace(self.plan, options=replace(options, threads=options.threads or 1))
+        worker = Worker(plan, self.measured.bare)
+        shared, pieces = dask.delayed(worker, traverse=False), np.empty(tiling.counts, object)
+        for place, block in zip(np.ndindex(pieces.shape), tiling.blocks(), strict=True):
+            region = worker.region(block)
+            core = shared(block, y[region], self.measured.weights_in(region))[0]
+            pieces[place] = dask.array.from_delayed(core, region_shape(block.core), np.float32)
+        return dask.array.block(pieces.tolist())
+
+
+class Worker:
+    """Runs blocks. It is small enough to send to a cluster, since stores stay unread in it."""
+
+    def __init__(self, plan: Plan, measured: Measured) -> None:
+        self._plan = replace(plan, options=replace(plan.options, noise=plan.posing.noise))
+        self._measured = measured
+
+    def region(self, block: Block) -> Region:
+        """The measurements that a block needs."""
+        axis = self._plan.posing.operator.slice_axis
+        return block.outer if axis is None else self._measured.slab(axis, block.outer[0])
+
+    def __call__(self, block: Block, *read: Any) -> Estimate:
+        """Dask has `read` the values and the weights already."""
+        region, plan = self.region(block), self._plan
+        piece = self._measured.piece(region, *read) if read else self._measured.read(region)
+        with listening(lambda *_: None), _on_its_device(plan.options):
+            posed = plan.posing(piece)
+            if plan.options.operator is not None and not posed.problem.weights.any():
+                return Estimate(np.zeros(region_shape(block.core), np.float32))  # a dead row
+            estimate = run(plan, posed)
+        return Estimate(estimate.x[block.inner].copy(), None, estimate.converged)
+
+
+def _dask_block(chunk: Shape) -> int:
+    """The user's chunks say how much fits in a task, but a small block would be mostly overlap."""
+    return max(4 * math.prod(chunk), MOST_VALUES // 2)
