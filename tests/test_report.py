@@ -91,6 +91,7 @@ def test_it_works_in_a_browser_and_text_stays_text(report):
     ("shape", "options", "prior", "figures"),
     [
         ((5, 40, 40), {"spacing": 1, "unit": "HU"}, None, 3),
+        ((5, 2, 40, 40), {"spacing": 1, "unit": "HU", "axes": "ztyx"}, None, 3),
         ((2, 40, 40, 3), {"channel_axis": -1}, "photo-rgb", 3),
         ((20, 20), {"unit": MARKUP}, "qggmrf", 1),
     ],

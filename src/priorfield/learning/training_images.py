@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorfield.images.image import Image, as_image, files_of
+from priorfield.images.image import Image, files_of
 from priorfield.images.patches import full_window
 from priorfield.images.volume import SAMPLE_VALUES, Volume
 from priorfield.io import read
 from priorfield.io.formats import everything_in, find_images, open_volume
 from priorfield.learning.training_noise import EvenNoise
-from priorfield.planning.devices import from_tensor
+from priorfield.planning.layout import Layout
 from priorfield.support.arrays import Array, Shape, format_shape, is_dask
 from priorfield.support.outputs import PathLike
 from priorfield.support.progress import track
@@ -117,11 +117,18 @@ def open_all(
         for path in track(paths, "Reading", len(paths)):
             volume = open_volume(path)
             images = [read(path)] if volume is None else _parts(Volume.of(volume, channel_axis))
-            yield from ((str(path), as_image(image, channel_axis)) for image in images)
+            yield from ((str(path), _arranged(image, channel_axis)) for image in images)
     elif is_dask(source):
-        yield from ((label, image) for image in _parts(Volume.of(source, channel_axis)))
+        yield from (
+            (label, _arranged(image, None)) for image in _parts(Volume.of(source, channel_axis))
+        )
     else:
-        yield label, as_image(from_tensor(source), channel_axis)
+        yield label, _arranged(source, channel_axis)
+
+
+def _arranged(image: Any, channel_axis: int | None) -> Image:
+    """As denoising will have it, so that no patch runs along time where it should along z."""
+    return Layout.of(image, None, channel_axis).measurements.read()
 
 
 def _parts(volume: Volume) -> Iterator[Image]:

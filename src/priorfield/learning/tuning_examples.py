@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from priorfield.images.fill import fill_gaps
-from priorfield.images.image import Image, as_image
+from priorfield.images.image import Image
 from priorfield.images.patches import full_window
 from priorfield.learning.examples import Example
 from priorfield.learning.training_images import Source, as_sources, open_all
@@ -103,7 +103,7 @@ def _with_noise(prior: GMMRF, example: Example, noisy: Image, clean: Image) -> E
             f"but the full-dose one is {format_shape(clean.shape)}"
         )
     given_prior(prior, noisy.unit, has_channels=True)
-    posing, (problem, _, _, known) = pose_image(as_image(noisy, clean.channel_axis), Options.of())
+    posing, (problem, _, _, known) = pose_image(noisy, Options.of())
     covariance, sigma, levels = problem.patch_noise(prior.patch, prior.channels)
     target, valid = (
         posing(

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from priorfield.images.hounsfield import is_hounsfield
 from priorfield.images.image import Image, as_image, files_of
 from priorfield.noise.estimation import Noise
+from priorfield.planning.layout import Layout
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.loading import shipped_names
 from priorfield.report.command import without_paths
@@ -52,7 +53,8 @@ def write_report(
     last = as_image(result.image, first.channel_axis)
     if first.shape != last.shape:
         raise ValueError("a report needs measurements of the same shape as the result")
-    planes = _Planes(first, last)
+    layout = Layout.of(first, None, None)
+    planes = _Planes(layout, first, last)
     in_hu = is_hounsfield(first.unit) or is_hounsfield(result.prior.unit)
     rows = (
         f"<tr><th>{name}</th><td>{html.escape(str(fact))}</td></tr>"
@@ -95,13 +97,9 @@ def _facts(before: Image, after: Image, result: Result[Any]) -> dict[str, object
 class _Planes:
     """The middle of a few planes from all through an image."""
 
-    def __init__(self, before: Image, after: Image) -> None:
-        self.has_channels = before.channel_axis is not None
-        parts = (
-            before.to_planes(before.data),
-            after.to_planes(after.data),
-            before.to_planes(before.valid),
-        )
+    def __init__(self, layout: Layout, before: Image, after: Image) -> None:
+        self.layout = layout
+        parts = [layout.inward(one) for one in (before.data, after.data, before.valid)]
         self.shape = parts[0].shape
         margins = [max(size - _SIDE, 0) // 2 for size in self.shape[-2:]]
         self.crop: Any = (..., *(slice(margin, margin + _SIDE) for margin in margins))
@@ -147,10 +145,14 @@ def _figures(
         else (result.noise[place[0]], place[1:])
     )
     weights: Array | float = 1.0
-    if noise.weights is not None and noise.weights.shape == planes.shape[len(place) - len(own) :]:
+    volume, is_one_channel = planes.layout.volume, len(own) < len(place)
+    shape = tuple(volume.shape[axis] for axis in volume.axes) if is_one_channel else volume.shape
+    if noise.weights is not None and noise.weights.shape == shape:
         # They may be lazy, and then take only a slice for each axis.
         region = (*(slice(n, n + 1) for n in own), *planes.crop[1:])
-        weights = np.asarray(noise.weights[region]).reshape(after.shape)
+        weights = np.asarray(planes.layout.inward(noise.weights, is_one_channel)[region]).reshape(
+            after.shape
+        )
     yield "The noise's standard deviation", plot_levels(noise, after, weights, valid)
     yield (
         "The spectrum of flat regions",
