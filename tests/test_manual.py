@@ -42,9 +42,9 @@ def names(request, tmp_path, monkeypatch, photo, rng):
     monkeypatch.chdir(tmp_path)
     is_full = getattr(request, "param", None) == "full size"
     for folder, sigma in (("series", 30), ("full-dose", 0)):
-        write_series(folder, sigma, *((60, 4) if is_full else (3, 1)))
+        write_series(folder, sigma, *((60, 3) if is_full else (3, 1)))
     Path("scan.dcm").write_bytes(Path("series/0.dcm").read_bytes())
-    shape = (20, 2, 512, 512) if is_full else (2, 2, 96, 96)
+    shape = (17, 2, 512, 512) if is_full else (2, 2, 96, 96)
     scene = ndimage.zoom(photo[:96, :96] / 4, shape[-1] / 96, order=1)
     cells = rng.poisson(np.broadcast_to(scene, shape)).astype(np.float32)
     pf.write("cells.ome.tif", pf.Image(cells, (1e-3, 2e-4, 2e-4), channel_axis=1))

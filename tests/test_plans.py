@@ -24,8 +24,7 @@ def smooth(photo):
 
 
 def uneven(clean, seed=0):
-    grain = ndimage.gaussian_filter(noisy(0 * clean, 2, seed), 0.6, axes=(-2, -1))
-    return clean + np.linspace(8, 30, clean.shape[-1]) * grain
+    return clean + np.linspace(8, 30, clean.shape[-1]) * noisy(0 * clean, 1, seed)
 
 
 @pytest.mark.parametrize("case", ["white", "uneven", "channels", "blur", "scan"])

@@ -1,6 +1,6 @@
 """The few array operations that a mixture's algorithms are written in, here with Numba.
 
-`priorfield.tensors` has the same ones in PyTorch, for a GPU and for gradients.
+`priorfield.estimator.tensors` has the same ones in PyTorch, for a GPU and for gradients.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
