@@ -114,9 +114,8 @@ class Layout:
         if axis is not None:  # one slice will tell
             slices, shape[axis] = shape[axis], 1
         x = self.outward(own.framed(own.adjoint(np.zeros(shape, np.float32))))
-        return operator.image_header(
-            self.volume.header, x.shape if axis is None else (slices, *x.shape[1:])
-        )
+        whole = x.shape if axis is None else (slices, *x.shape[1:])
+        return replace(operator.image_header(self.volume.header, whole), source=None)
 
     def order_of(self, is_one_channel: bool) -> Any:
         """For arrays like the measurements, or like one of their channels."""

@@ -17,7 +17,7 @@ from priorfield.images.fill import local_mean
 from priorfield.images.header import Header
 from priorfield.images.image import Image, as_image
 from priorfield.images.volume import SAMPLE_VALUES, Volume
-from priorfield.io import read, write
+from priorfield.io import read
 from priorfield.io.destination import Destination
 from priorfield.io.formats import CHUNKED, named_format, open_volume
 from priorfield.planning.layout import Layout
@@ -134,7 +134,7 @@ def restore_file(
         ):
             destination.check_values(image.data, local_mean(image.to_planes(image.data), 5))
         result = Route.decide(image, options).solve()
-        write(output.path, result.image, output.overwrite, output.dtype)
+        destination.save(result.image, output.overwrite)
         output.write_report(image, result)
     return result
 

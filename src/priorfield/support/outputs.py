@@ -62,15 +62,16 @@ class Inputs:
     """The files and folders that a run reads, which no output may replace."""
 
     def __init__(self, paths: Iterable[PathLike] = ()) -> None:
-        self.paths = [Path(path).resolve() for path in paths if Path(path).exists()]
+        self.paths = [Path(path).resolve() for path in set(paths) if Path(path).exists()]
         folders = {folder for path in self.paths for folder in path.parents}
         self._spared = {identity(path) for path in (*self.paths, *folders)}
-        self._stores = {identity(path) for path in self.paths if is_store(path)}
+        self._stores = {identity(path) for path in self.paths if path.is_dir() and is_store(path)}
 
     def check_spared(self, path: Path, name: PathLike) -> None:
         if path.exists() and identity(path) in self._spared:
             raise ValueError(f"{name} is or holds the input; write somewhere else")
-        if self._stores & {identity(folder) for folder in path.parents if folder.exists()}:
+        folders = filter(Path.exists, path.parents) if self._stores else ()
+        if self._stores.intersection(map(identity, folders)):
             raise ValueError(f"{name} is inside the input; write somewhere else")
 
 

@@ -1,6 +1,7 @@
 """One plane of a DICOM file: where it lies, when it was taken, and what sets it apart."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,7 @@ class Frame:
         is_volume = "SliceVector" in self.dataset
         return self.numbers("DetectorInformationSequence", keyword) if is_volume else None
 
-    @property
+    @cached_property
     def orientation(self) -> Array | None:
         return self._placing("PlaneOrientationSequence", "ImageOrientationPatient")
 
@@ -100,7 +101,7 @@ class Frame:
             return (number - 1) * float(step)
         return self.element_of("SliceLocationVector")
 
-    @property
+    @cached_property
     def position(self) -> Array | None:
         if self.mosaic:
             return self.mosaic.origin + self.index * self.mosaic.step
@@ -109,7 +110,7 @@ class Frame:
             return corner
         return corner + depth * np.cross(self.orientation[:3], self.orientation[3:])
 
-    @property
+    @cached_property
     def pixel_size(self) -> Array | None:
         """Between rows and between columns. A radiograph may give only its detector's."""
         keywords = "PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing"
