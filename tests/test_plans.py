@@ -165,6 +165,14 @@ def test_solve_file_takes_any_operator(photo, tmp_path):
     assert (result.image.shape, pf.read(tmp_path / "out.nii").spacing) == ((64, 64), (1, 1))
 
 
+def test_measurements_may_be_one_row_or_a_vector(photo):
+    x = photo[:12, :12]
+    row = pf.as_operator(lambda x: x.reshape(1, -1), lambda y: y[0].reshape(12, 12))
+    vector = pf.as_operator(np.ravel, lambda y: y[np.arange(144)].reshape(12, 12))
+    images = [pf.reconstruct(one.forward(x), one, noise=5) for one in (row, vector)]
+    assert_array_equal(*images)
+
+
 def test_the_result_names_the_prior_that_was_used(head):
     opposed = noisy(np.stack([head, -head]), 20)
     result = pf.solve(pf.Image(opposed, unit="HU", axes="cyx"))

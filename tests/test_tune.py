@@ -106,7 +106,6 @@ def test_volumes_and_channels_can_be_tuned(rng, patch, shape, axis):
 
 def test_the_fast_gradients_are_those_of_plain_pytorch(tuned, bricks, rng, monkeypatch):
     from priorfield.estimator.tensors import engine
-
     from priorfield.estimator.tensors.host import HostEngine
     from priorfield.learning.examples import Batches, Example
     from priorfield.learning.unrolled import Unrolled

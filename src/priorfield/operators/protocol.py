@@ -78,8 +78,7 @@ class Operator(ABC):
 
     def checked_shape(self, given: Shape, thoroughly: bool) -> Shape:
         """That of its measurements, of which those `given` may be a flat form."""
-        is_vector = len(given) == 2 and given[0] == 1 and not self.is_picture
-        zeros = np.zeros(given[is_vector:], np.float32)
+        zeros = np.zeros(given, np.float32)
         shape = self.adjoint(zeros).shape  # it checks the shape
         if self.is_picture:
             return given

@@ -38,6 +38,8 @@ class Posing:
     """Whether the measurements are the image's own pixels, each with a level of noise."""
     by_channel: bool
     limits: Limits
+    is_vector: bool = False
+    """Whether the measurements are one, which a piece holds as a single row."""
     filling: float = 0.0
     """What a gap tends to, far from any known pixel."""
     weightings: tuple[Weighting, ...] = ()
@@ -71,6 +73,7 @@ class Posing:
             operator is None,
             isinstance(noise, ChannelNoise),
             options.limits,
+            header.shape[0] == 1 and len(np.shape(layout.given)) == 1,
             gauges=gauges,
         )
         piece = measured.sample(own.operator.slice_axis) if is_cut else measured.read()
@@ -116,7 +119,7 @@ class Posing:
         known = known & piece.has_weight if self.operator.is_diagonal else known
         if self.is_direct:
             return fill_gaps(values, known, self.filling), known, weights
-        shape = self.operator.checked_shape(values.shape, thoroughly=checks)
+        shape = self.operator.checked_shape(values.shape[self.is_vector :], thoroughly=checks)
         known = known.reshape(shape) & self.operator.measured
         weights = [one if one is None else one.reshape(shape[self.by_channel :]) for one in weights]
         return np.where(known, values.reshape(shape), np.float32(0)), known, weights

@@ -78,14 +78,14 @@ class Route:
         """For other measurements of the same kind."""
         options, posing = plan.options, plan.posing
         layout = Layout.of(y, options.operator, options.channel_axis)
-        kinds = [
-            (("c" in one.axes) * one.length("c"), (one.unit or "").casefold())
-            for one in (plan.header, layout.volume.header)
-        ]
-        if kinds[0][0] != kinds[1][0] or len({unit for _, unit in kinds} - {""}) > 1:
+        planned, given = plan.header, layout.volume.header
+        if planned.length("c") != given.length("c") or ("c" in planned.axes) != ("c" in given.axes):
             raise ValueError(
-                f"the plan is for other channels or another unit: {kinds[0]}, not {kinds[1]}"
+                f"the plan is for other channels: its image had the axes {planned.axes} with "
+                f"{planned.length('c')}, and this has {given.axes} with {given.length('c')}"
             )
+        if planned.unit and given.unit and planned.unit.casefold() != given.unit.casefold():
+            raise ValueError(f"the plan is for {planned.unit}, but the image is in {given.unit}")
         is_spread = posing.by_channel and not isinstance(options.noise, ChannelNoise)
         measured = Measured.of(layout, posing.noise if is_spread else options.noise)
         if any(posing.gauges):
