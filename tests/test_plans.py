@@ -13,8 +13,12 @@ from reference import noisy, rmse
 from scipy import ndimage
 
 import priorfield as pf
+from priorfield.cli import main
+from priorfield.operators.protocol import Identity
 from priorfield.running import files, route
 from priorfield.running.drafts import Draft
+from priorfield.solvers.choice import Solver
+from priorfield.solvers.problem import Problem
 
 da = pytest.importorskip("dask.array")
 
@@ -184,3 +188,91 @@ def test_an_option_that_the_prior_cannot_honour_is_refused(photo, option):
     pytest.importorskip("torch")
     with pytest.raises(ValueError, match="is for a GM-MRF"):
         pf.denoise(photo, prior="qggmrf", noise=5, **option)
+
+
+@pytest.mark.parametrize("axes", ["yxz", "yxt", "ytx"])
+@pytest.mark.parametrize("name", ["blur", "mask", "subsample"])
+def test_operators_act_on_the_rows_and_columns_wherever_they_lie(photo, rng, axes, name):
+    stack = noisy(np.array([photo[:40, :48], photo[60:100, :48]]), 2)
+    operator = {
+        "blur": pf.Blur(rng.random((3, 5)) / 7.5),
+        "mask": pf.Mask(rng.random((40, 48)) < 0.7),
+        "subsample": pf.Subsample((1, 2)),
+    }[name]
+    other = axes.replace("y", "").replace("x", "")
+    usual = pf.reconstruct(pf.Image(stack, 1, axes=f"{other}yx"), operator, noise=2)
+    moved = pf.Image(np.moveaxis(stack, 0, axes.index(other)), 1, axes=axes)
+    restored = pf.reconstruct(moved, operator, noise=2)
+    assert_array_equal(np.moveaxis(restored.data, axes.index(other), 0), usual.data)
+    assert restored.header.steps == usual.header.steps
+
+
+def test_a_scan_has_its_channels_in_place_of_its_slices(photo):
+    beam = pf.ParallelBeam(np.arange(40) * np.pi / 40, 32)
+    y = noisy(beam.forward(np.pad([photo[:16, :16], photo[60:76, :16]], [(0,), (8,), (8,)])), 9)
+    y /= 2000
+    expected = pf.reconstruct(y, beam, noise=0.005)
+    for values in (y, da.from_array(y)):
+        actual = pf.reconstruct(values, beam, noise=0.005, channel_axis=1)
+        assert rmse(np.asarray(actual), expected) < 1e-6
+    with pytest.raises(ValueError, match="channels must take the place of its slices"):
+        pf.reconstruct(y, beam, channel_axis=0)
+
+
+@pytest.mark.parametrize("sample", [np.zeros((64, 64)), noisy(np.zeros((64, 64)), 1)])
+def test_a_plan_from_an_empty_corner_is_refused_for_the_subject(photo, sample):
+    with pytest.raises(ValueError, match="plan from a sample that shows the subject"):
+        pf.plan(sample).solve(noisy(photo, 10))
+
+
+def test_a_data_array_keeps_its_names_everywhere(photo, tmp_path):
+    xarray = pytest.importorskip("xarray")
+    stack = np.dstack([noisy(photo[:48, :48], 10, seed) for seed in range(2)])
+    y = xarray.DataArray(stack, {"time": [3, 5]}, ("y", "x", "time"), attrs={"units": b"counts"})
+    weights = xarray.DataArray(np.linspace(1, 2, 48), dims="y")
+    expected = pf.denoise(y, noise=pf.Noise(10, weights=weights.data[:, None, None]))
+    assert_array_equal(pf.denoise(y, noise=pf.Noise(10, weights=weights)), expected)
+    enlarged = pf.reconstruct(y, pf.Subsample(2), noise=10)
+    assert (enlarged.sizes, enlarged.attrs) == ({"y": 96, "x": 96, "time": 2}, y.attrs)
+    assert enlarged.time.values.tolist() == [3, 5]
+    assert pf.prox("photo", y[..., 0], 10).dims == ("y", "x")
+    pf.write(tmp_path / "y.h5", y)
+    saved = pf.read(tmp_path / "y.h5")
+    assert (saved.axes, saved.unit) == ("yxt", "counts")
+
+
+def test_python_has_the_commands_batches_and_raw_scans(photo, tmp_path):
+    beam = pf.ParallelBeam(np.linspace(0, np.pi, 60), 48)
+    counts = noisy(1e4 * np.exp(-beam.forward(np.pad(photo[:24, :24], 12)) / 5000), 30)
+    for name in "ab":
+        np.save(tmp_path / f"{name}.npy", counts)
+    pf.solve_file(sorted(tmp_path.glob("*.npy")), tmp_path / "all", noise=30)
+    assert_array_equal(np.load(tmp_path / "all/b.npy"), pf.denoise(counts, noise=30))
+    for method in ("auto", "fbp"):
+        ours, theirs = tmp_path / f"{method}.tif", tmp_path / f"{method}-command.tif"
+        told = pf.Scanning(angles="0:180deg", flat=1e4)
+        pf.solve_file(tmp_path / "a.npy", ours, told, method=method)
+        with pytest.raises(SystemExit, match=r"^0$"):
+            words = ["--angles", "0:180deg", "--flat", "1e4", "--method", method]
+            main(["reconstruct", str(tmp_path / "a.npy"), str(theirs), *words])
+        assert_array_equal(pf.read(ours).data, pf.read(theirs).data)
+
+
+@pytest.mark.parametrize(("name", "method"), [("photo", "auto"), ("qggmrf", "map")])
+def test_the_solvers_take_another_data_term(photo, rng, name, method):
+    class Cauchy(Problem):
+        def misfit(self, x):
+            return 4.5 * np.log1p(((x - self.y) / self.sigma) ** 2 / 9).sum()
+
+        def surrogate(self, x):
+            weights = 1 / (1 + ((x - self.y) / self.sigma) ** 2 / 9)
+            return Problem(self.y, self.operator, weights, self.sigma, None)
+
+    y = noisy(photo, 10) + 150 * (rng.random(photo.shape) < 0.03).astype("f4")
+    prior, start = pf.load_prior(name).calibrated(15, 10), ndimage.median_filter(y, 3)
+    errors = []
+    for term in (Problem, Cauchy):
+        problem = term(y, Identity(), np.ones_like(y), 10.0, None)
+        estimate = Solver(method, 50, None)(problem, prior, prior.denoiser("fast"), start, 15)
+        errors.append(rmse(estimate.x, photo))
+    assert errors[1] < 0.6 * errors[0]

@@ -35,6 +35,7 @@ from .report.priors import plot_convergence as plot_convergence
 from .report.priors import plot_errors as plot_errors
 from .report.priors import plot_scatter as plot_scatter
 from .report.priors import plot_weights as plot_weights
+from .running.scanning import Scanning as Scanning
 from .solvers.result import Result as Result
 from .tomography.fan import FanBeam as FanBeam
 from .tomography.parallel import ParallelBeam as ParallelBeam

@@ -13,7 +13,7 @@ from priorfield.priors.loading import load_prior
 from priorfield.priors.protocol import Prior
 from priorfield.solvers.choice import Solver
 from priorfield.solvers.problem import Problem
-from priorfield.support.arrays import finite_array, non_negative
+from priorfield.support.arrays import count, finite_array, non_negative, positive
 from priorfield.support.outputs import PathLike
 from priorfield.support.threads import using_threads
 
@@ -32,7 +32,7 @@ def prox(
 
     The prior is used exactly as it is, and nothing is derived from `v`. It stops at an RMS change
     of `tolerance` times `sqrt(tau)`. The result is float64 if `v` is, and otherwise float32,
-    and a tensor if `v` is. `device` and `threads` are as in `solve`.
+    and a tensor or `DataArray` if `v` is. `device` and `threads` are as in `solve`.
 
     >>> from priorfield import QGGMRF
     >>> prox(QGGMRF(sigma=1, c=1), np.eye(2), tau=1e4).round(2)
@@ -47,6 +47,7 @@ def prox(
     if non_negative(tau, "tau") == 0:
         return like(point.astype(dtype), v)
     problem = Problem(point, Identity(), np.ones_like(point), math.sqrt(tau), None, is_direct=True)
+    solver = Solver("map", count(iterations, "iterations"), positive(tolerance, "tolerance"))
     denoiser = prior.denoiser("balanced")
     if denoiser is not None:
         noise = problem.patch_noise(prior.patch, prior.channels)
@@ -54,8 +55,6 @@ def prox(
     elif device is not None:
         raise ValueError(f"device= is for a GM-MRF, but the prior is {prior}; leave it out")
     with using_threads(threads), on_device(device or device_of(v)):
-        estimate = Solver("map", iterations, tolerance)(
-            problem, prior, denoiser, point, contrast=0.0
-        )
+        estimate = solver(problem, prior, denoiser, point, contrast=0.0)
     warn_unless_converged(estimate.converged)
     return like(estimate.x.astype(dtype), v)

@@ -2,14 +2,14 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, Unpack, overload
 
 from numpy.typing import ArrayLike
 
 from priorfield.estimator.passes import Effort
 from priorfield.images.image import Image
 from priorfield.planning import plan as planning
-from priorfield.planning.options import Bounds, GivenNoise, Options
+from priorfield.planning.options import Bounds, GivenNoise, Keywords, Options
 from priorfield.planning.strength import Strength
 from priorfield.priors.protocol import Prior
 from priorfield.running.route import Route
@@ -17,24 +17,6 @@ from priorfield.solvers.choice import Method
 from priorfield.solvers.result import Result
 from priorfield.support.arrays import Array
 from priorfield.support.outputs import PathLike
-
-
-class Keywords(TypedDict, total=False):
-    """The keywords of `solve`."""
-
-    prior: Prior | PathLike | None
-    noise: GivenNoise
-    strength: Strength
-    keep: float
-    method: Method
-    effort: Effort
-    bounds: Bounds | None
-    iterations: int
-    tolerance: float | None
-    channel_axis: int | None
-    device: Any
-    threads: int | None
-    callback: Callable[[Array], object] | None
 
 
 def solve(
@@ -106,7 +88,7 @@ class Plan(planning.Plan):
             "noise": self.noise.describe(self.header.unit) + ", uneven" * is_uneven,
             "prior": f"{self.prior.name or 'your own'}: {self.prior}",
             "strength": options.strength,
-            "method": f"{options.solver.method}, with {options.effort} effort",
+            "method": f"{options.method}, with {options.effort} effort",
         }
         return "\n".join(f"{name:<10}{fact}" for name, fact in facts.items())
 

@@ -48,7 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _run(arguments: Sequence[str]) -> None:
     from priorfield.cli.app import app
-    from priorfield.cli.console import FAULTS, command_line
+    from priorfield.cli.console import command_line
+    from priorfield.support.extras import FAULTS
 
     command_line.set(["priorfield", *arguments])
     try:

@@ -5,15 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from priorfield.support.extras import MissingExtraError
 from priorfield.support.progress import listening
-
-FAULTS = (
-    ValueError,
-    OSError,
-    MemoryError,
-    MissingExtraError,
-)  # told to the user, with no traceback
 
 command_line: ContextVar[list[str]] = ContextVar("command_line")
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import priorfield as pf
 from priorfield.cli.options import Paths
-from priorfield.cli.restore import DEFAULTS, Restoring, settings_of
+from priorfield.cli.restore import DEFAULTS, Restoring
 from priorfield.io.kernel import read_kernel
 
 
@@ -21,6 +21,5 @@ def deblur(
         kernel: The blur of one point: an image, .npy or a text table. It is scaled to sum to 1.
         boundary: What lies beyond the frame. For a real picture that is unknown.
     """
-    settings = settings_of("deblur", locals())
     blur = pf.Blur(read_kernel(kernel), boundary)
-    options.run(paths, settings, {"operator": blur}, kernel)
+    options.run(paths, {"operator": blur}, files=[kernel])

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from priorfield.cli.options import Memory, Paths, Scheduler
-from priorfield.cli.restore import DEFAULTS, Restoring, settings_of
+from priorfield.cli.restore import DEFAULTS, Restoring
 
 
 def denoise(
@@ -24,15 +24,12 @@ def denoise(
         tissue: A strength for lung, fat, soft or bone, or for a range of values: soft=1.5 or
             -200:200=1.5. It may be repeated; elsewhere the strength is 1.
     """
-    settings = settings_of("denoise", locals())
     if tissue and options.strength != 1:
         raise ValueError("give either --strength or --tissue")
     strength = dict(map(_tissue_strength, tissue)) if tissue else options.strength
-    from priorfield.planning.options import Level
-
-    noise = None if options.noise == "auto" else Level(options.noise)
-    keywords = {"noise": noise, "keep": keep, "strength": strength}
-    options.run(paths, settings, keywords, memory=memory, scheduler=scheduler)
+    level = None if options.noise == "auto" else options.noise
+    keywords = {"noise": None, "keep": keep, "strength": strength}
+    options.run(paths, keywords, level, memory=memory, scheduler=scheduler)
 
 
 def _tissue_strength(text: str) -> tuple[str | tuple[float, float], float]:

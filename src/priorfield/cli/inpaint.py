@@ -7,7 +7,7 @@ import numpy as np
 
 import priorfield as pf
 from priorfield.cli.options import Paths
-from priorfield.cli.restore import DEFAULTS, Restoring, settings_of
+from priorfield.cli.restore import DEFAULTS, Restoring
 from priorfield.io.picture import Picture
 from priorfield.support.arrays import Array
 
@@ -24,14 +24,13 @@ def inpaint(
         missing: An image that is white where pixels are missing, and black elsewhere.
         known: An image that is white where pixels are known, and black elsewhere.
     """
-    settings = settings_of("inpaint", locals())
     path = missing or known
     if path is None or (missing and known):
         raise ValueError("give one mask, with either --missing or --known")
     white = _white_pixels(pf.read(path))
     mask = pf.Mask(white if known else ~white)
     options = replace(options, noise=0.0 if options.noise == "auto" else options.noise)
-    options.run(paths, settings, {"operator": mask}, path)
+    options.run(paths, {"operator": mask}, files=[path])
 
 
 def _white_pixels(mask: "pf.Image") -> Array:

@@ -1,7 +1,7 @@
 """What the commands that solve share: their options, and the run from file to file."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -23,23 +23,11 @@ from priorfield.cli.options import (
 )
 from priorfield.images.header import Header
 from priorfield.images.hounsfield import is_hounsfield
-from priorfield.io.formats import everything_in, format_of, named_format
+from priorfield.io.formats import format_of, named_format
 from priorfield.io.numbered import is_output
-from priorfield.support.outputs import Inputs
 
 if TYPE_CHECKING:
-    from priorfield.running.files import Output
-
-
-def settings_of(command: str, arguments: Mapping[str, Any]) -> str:
-    """All of a command's `arguments` that can change its result, but for the input."""
-    own = {
-        name: one
-        for name, one in arguments.items()
-        if name not in ("paths", "source", "output", "memory", "scheduler")
-    }
-    own["options"] = replace(own["options"], threads=None, overwrite=False, report=None)
-    return f"{command} {sorted(own.items())}"
+    from priorfield.running.files import Job
 
 
 @Parameter(name="*")
@@ -62,31 +50,34 @@ class Solving:
     """Write fractions of a count, where the input has whole numbers."""
     report: Path | None = None
     """An HTML page to write, which shows what was done."""
+    series: Series = None
     device: Device = None
     threads: Threads = None
     overwrite: Overwrite = False
 
     @property
     def keywords(self) -> dict[str, Any]:
-        """For `solve`, but for the noise."""
-        names = "prior", "strength", "method", "effort", "iterations", "device", "threads"
+        """For `solve`."""
+        names = "prior", "noise", "strength", "method", "effort", "iterations", "device", "threads"
         bounds = (0, None) if self.non_negative else None
         return {name: getattr(self, name) for name in names} | {"bounds": bounds}
 
-    def files(self, *others: Path | str | None) -> list[Path]:
-        """All that is read for the prior, and for these other inputs."""
+    def job(self, output: str, keywords: dict[str, Any], **others: Any) -> "Job":
+        """With more `keywords` for `solve`."""
+        from priorfield.planning.options import Options
         from priorfield.priors.loading import prior_files
+        from priorfield.running.files import Job
 
-        named = (Path(one) for one in others if one is not None)
-        return prior_files(self.prior) + [file for path in named for file in everything_in(path)]
-
-    def output(
-        self, path: str, inputs: Inputs, memory: str | None = None, scheduler: str | None = None
-    ) -> "Output":
-        from priorfield.running.files import Output
-
-        how = self.overwrite, self.dtype, self.report, memory, scheduler
-        return Output(path, *how, inputs, command_line.get(), partial(print, flush=True))
+        files = prior_files(self.prior)  # --water turns the prior into an object
+        return Job(
+            output,
+            Options.of(**self.keywords | keywords),
+            **{name: getattr(self, name) for name in ("series", "overwrite", "dtype", "report")},
+            others=[*files, *others.pop("files", ())],
+            command=command_line.get(),
+            tell=partial(print, flush=True),
+            **others,
+        )
 
     def summarise(
         self, output: str, result: "pf.Result[Any]", unit: str | None, started: float
@@ -104,30 +95,19 @@ class Solving:
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Restoring(Solving):
-    series: Series = None
     axes: Axes = None
     channel_axis: ChannelAxis = None
 
     def run(
         self,
         paths: Sequence[str],
-        settings: str,
         keywords: dict[str, Any],
-        *others: Path,
-        memory: str | None = None,
-        scheduler: str | None = None,
+        level: float | None = None,
+        **others: Any,
     ) -> None:
-        """Restore all but the last of `paths` into the last, with more `keywords` for `solve`.
+        """Restore all but the last of `paths` into the last."""
 
-        The run reads the `others` too.
-        """
-        from priorfield.planning.options import Options
-        from priorfield.running.files import restore_file
-
-        given: dict[str, Any] = {"noise": self.noise, "channel_axis": self.channel_axis}
-        options = Options.of(**given | self.keywords | keywords)
-
-        def restore(source: Path, output: str, inputs: Inputs) -> None:
+        def restore(job: "Job", source: Path) -> None:
             started, units = time.perf_counter(), []
 
             def check(header: Header) -> None:
@@ -138,19 +118,19 @@ class Restoring(Solving):
                     )
 
             with progress_bars():
-                place = self.output(output, inputs, memory, scheduler)
-                result = restore_file(source, place, options, self.series, self.axes, check)
-            self.summarise(output, result, units[0], started)
+                result = job.restore(source, check)
+            self.summarise(str(job.output), result, units[0], started)
 
         if len(paths) < 2:
             raise ValueError("give an input and an output")
         sources, output = list(map(Path, paths[:-1])), paths[-1]
+        keywords |= {"channel_axis": self.channel_axis}
+        job = self.job(output, keywords, axes=self.axes, **others)
+        job = replace(job, options=replace(job.options, level=level))
         if len(sources) > 1:
-            from priorfield.cli.batch import restore_all
+            from priorfield.running.batch import restore_all
 
-            if self.report is not None:
-                raise ValueError("--report takes one input at a time")
-            restore_all(sources, Path(output), restore, settings, self.files(*others))
+            restore_all(sources, job, restore)
             return
         [source] = sources
         is_one = source.is_file() or (source.is_dir() and format_of(source))
@@ -158,7 +138,7 @@ class Restoring(Solving):
         # A file goes into an existing folder, unless that is this same command's earlier output.
         if is_one and is_folder and not is_output(Path(output)):
             output = str(Path(output) / source.name)
-        restore(source, output, Inputs(self.files(*others)))
+        restore(replace(job, output=output), source)
 
 
 DEFAULTS = Restoring()

@@ -24,7 +24,8 @@ from priorfield.support.arrays import Array
 from priorfield.support.progress import track
 
 _MIRRORS = (), (-1,), (-2,), (-2, -1)
-# The shares of its turns after which ADMM gets the fast tuned passes, and then all of them.
+# ADMM starts with one cheap pass a turn. After the first share of its turns it uses the tuned
+# passes of effort="fast", and after the second, all of them.
 _TUNED_FROM = {"fast": (0.9, 1.0), "balanced": (0.65, 0.9), "best": (0.3, 0.5)}
 
 

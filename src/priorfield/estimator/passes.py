@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
@@ -18,12 +18,6 @@ from priorfield.images.patches import Grid
 from priorfield.support.arrays import Array, Shape
 
 Effort = Literal["fast", "balanced", "best"]
-
-
-def checked_effort(effort: Effort) -> Effort:
-    if effort not in get_args(Effort):
-        raise ValueError(f"effort must be one of {get_args(Effort)}, but is {effort!r}")
-    return effort
 
 
 def filtering_mixture(prior: MixturePrior) -> Mixture:
@@ -68,7 +62,7 @@ def reach(prior: MixturePrior) -> Array:
     schedule, sides = prior.schedule, np.array(prior.patch)
     spread = len(schedule.passes) * (sides - 1)
     spread[-2:] = sum(one.spacing for one in schedule.passes) * (sides[-2:] - 1)
-    # Through many passes in a row, hardly anything gets all the way.
+    # Each pass weakens an influence, so after several the outer fifth of the spread is negligible.
     return np.ceil(spread * (0.8 if len(schedule.passes) > 3 else 1)).astype(int)
 
 

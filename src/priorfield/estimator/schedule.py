@@ -29,7 +29,7 @@ class Pass(NamedTuple):
     step: float = 1.0
     """The share of the way that the estimate moves towards the filtered image."""
     spacing: int = 1
-    """Between a patch's rows and columns. Above 1, the pass clears blotches of coarse noise."""
+    """Pixels from one of a patch's rows or columns to the next. Above 1, it sees coarser noise."""
 
 
 class Tuning(NamedTuple):

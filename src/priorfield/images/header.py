@@ -69,6 +69,19 @@ class Header:
             shape, names, steps | {"t": math.nan if interval is None else interval}, **others
         )
 
+    @classmethod
+    def of_xarray(cls, array: Any) -> "Header":
+        unit = array.attrs.get("units", "")
+        unit = unit.decode() if isinstance(unit, bytes) else str(unit or "")
+        axes = named_by_labels(array.shape, list(map(str, array.dims)))
+        return cls.of(array.shape, axes, unit=unit or None)
+
+    @property
+    def solving_order(self) -> list[int]:
+        """Of the axes: any channels first, and z, y and x last."""
+        ranks = {"c": 0, "z": 2, "y": 3, "x": 3}
+        return sorted(range(len(self.axes)), key=lambda axis: ranks.get(self.axes[axis], 1))
+
     @property
     def channel_axis(self) -> int | None:
         return self.axes.index("c") if "c" in self.axes else None

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from priorfield.images.header import Header
-from priorfield.support.arrays import Array, format_shape, real_array
+from priorfield.support.arrays import Array, format_shape, is_xarray, real_array
 
 _BELOW_AIR = -1100.0  # HU
 _LARGEST = float(np.finfo(np.float32).max)
@@ -65,6 +65,9 @@ class Image:
         channel_names: Sequence[str] = (),
     ) -> None:
         values = real_array(data, "the image")
+        if is_xarray(data):
+            own = Header.of_xarray(data).renamed(axes, channel_axis)
+            axes, unit = own.axes, unit or own.unit
         self.data = as_float32(values)
         affine = None if affine is None else np.asarray(affine)
         header = Header.of(values.shape, axes, channel_axis, spacing, interval, affine=affine)
@@ -135,9 +138,6 @@ class Image:
     def to_planes(self, array: Array) -> Array:
         """A view of an array that is laid out as the image is, with any channels first."""
         return array if self.channel_axis is None else np.moveaxis(array, self.channel_axis, 0)
-
-    def from_planes(self, array: Array) -> Array:
-        return array if self.channel_axis is None else np.moveaxis(array, 0, self.channel_axis)
 
 
 def as_image(values: ArrayLike, channel_axis: int | None = None, axes: str | None = None) -> Image:

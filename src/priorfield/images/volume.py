@@ -12,7 +12,7 @@ import numpy as np
 from priorfield.images.blocks import Region
 from priorfield.images.header import UNNAMED, Header
 from priorfield.images.image import Image
-from priorfield.support.arrays import Array, Shape, is_dask
+from priorfield.support.arrays import Array, Shape, is_dask, is_xarray
 
 Outcome = TypeVar("Outcome")
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
@@ -35,6 +35,8 @@ class Volume:
     def of(cls, values: Any, channel_axis: int | None = None, axes: str | None = None) -> "Volume":
         if isinstance(values, Image):
             values = cls(values.data, values.header, values.valid)
+        if is_xarray(values):
+            values = cls(values.data, Header.of_xarray(values))
         shape = tuple(values.shape)
         if not all(size > 0 for size in shape):
             raise ValueError(f"the image is empty, or its size is not known: it is {shape}")

@@ -6,7 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from priorfield.support.arrays import Array, finite_array, is_lazy, non_negative, real_array
+from priorfield.support.arrays import (
+    Array,
+    finite_array,
+    is_lazy,
+    is_xarray,
+    non_negative,
+    real_array,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +54,8 @@ class NoiseModel:
                         f"the noise's {name} must be finite, not negative and not all 0; "
                         "pass 0 for a measurement to leave out, or a frequency without noise"
                     )
-                object.__setattr__(self, name, values)
+                if name == "spectrum" or not is_xarray(self.weights):
+                    object.__setattr__(self, name, values)
 
     def variance(self, x: Array | float) -> Array:
         """At values `x` with a weight of 1."""
@@ -66,7 +74,11 @@ class NoiseModel:
         if is_lazy(self.weights):
             words.append("uneven")
         elif self.weights is not None and self.sigma:
-            sample = self.weights.flat[:: max(self.weights.size // 9973, 1)].astype(np.float64)
+            sample = (
+                np.asarray(self.weights)
+                .flat[:: max(self.weights.size // 9973, 1)]
+                .astype(np.float64)
+            )
             high, low = np.quantile(sample[sample > 0] if sample.any() else 1, [0.05, 0.95]) ** -0.5
             words.append(f"uneven from x{low:.2g} to x{high:.2g}")
         if self.spectrum is not None:

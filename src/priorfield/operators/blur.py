@@ -42,6 +42,10 @@ class Blur(Operator):
         )
         self._responses: dict[tuple[Shape, str], Array] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without its cache, so that a repeated batch knows it for the same."""
+        return vars(self) | {"_responses": {}}
+
     def forward(self, x: Array) -> Array:
         x = self._checked(x)
         if self.boundary == "wrap":

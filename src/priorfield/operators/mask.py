@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from priorfield.images.fill import fill_gaps
 from priorfield.images.image import files_of
-from priorfield.operators.protocol import Identity, Linear, Pace
+from priorfield.operators.protocol import Coverage, Identity, Linear
 from priorfield.support.arrays import Array, format_shape, real_array
 
 
@@ -16,11 +16,8 @@ class Gaps(Identity):
         self._known_share = known_share
 
     @property
-    def pace(self) -> Pace:
-        """Where most is missing, many cheap turns gain more than a few careful ones."""
-        if self._known_share > 0.5:
-            return Pace(tuned_width=1.0)
-        return Pace(20, memory=0.8, first=3.3, sparser=2, tuned_width=1.0, delay=0.2)
+    def coverage(self) -> Coverage:
+        return Coverage(self._known_share)
 
     def first_guess(self, y: Array, known: Array) -> Array:
         return fill_gaps(y, known)

@@ -19,28 +19,17 @@ Weigh = Callable[[Array, Array], Array]
 """The weights of measurements, from their values and which are known."""
 
 
-class Pace(NamedTuple):
-    """How much work a GM-MRF's default estimator gives the operator."""
+class Coverage(NamedTuple):
+    """How fully an operator sees the image, by which a solver sets its pace."""
 
-    turns: int = 18
-    """Each fits the measurements, and then filters."""
-    floor: float = 0.42
-    """The last width if there is no noise, as a share of the image's contrast."""
-    rho: float = 0.41
-    """ADMM's penalty: the weight of the filtered image against the measurements."""
-    momentum: float = 0.66
-    memory: float = 0.66
-    """The share of ADMM's dual variable that a turn passes on."""
-    first: float = 1.9
-    """The first width, as a multiple of the contrast."""
+    known_share: float | None = None
+    """Of the pixels, if it measures some and leaves the others out."""
+    sparsity: float | None = None
+    """For a scan, the image's side over the number of views."""
+    lacks_wedge: bool = False
+    """Whether a range of directions is missing from those."""
     least: float = -math.inf
-    """The least value that a pixel is likely to have. The last few passes let go of it."""
-    sparser: int = 1
-    """Added to the prior's stride."""
-    tuned_width: float = 1.9
-    """A tuned prior does best with a last width this many times as large."""
-    delay: float = 0.0
-    """The share of the turns by which its tuned passes start later than usual."""
+    """The least value that a pixel is likely to have."""
 
 
 class Operator(ABC):
@@ -67,8 +56,8 @@ class Operator(ABC):
     """Those that it was made from, which no result may replace."""
 
     @property
-    def pace(self) -> Pace:
-        return Pace()
+    def coverage(self) -> Coverage:
+        return Coverage()
 
     @abstractmethod
     def forward(self, x: Array) -> Array: ...

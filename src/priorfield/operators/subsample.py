@@ -32,7 +32,8 @@ class Subsample(Operator):
         self._kept: Any = (..., *(slice(None, None, one) for one in self.factors))
 
     def image_header(self, measured: Header, shape: Shape) -> Header:
-        factors = dict(zip(measured.axes.replace("c", "")[::-1], self.factors[::-1], strict=False))
+        axes = sorted(measured.solving_order[-len(self.factors) :])
+        factors = {measured.axes[n]: one for n, one in zip(axes, self.factors, strict=False)}
         steps = {name: step / factors.get(name, 1) for name, step in measured.steps.items()}
         scales = np.array([1 / factors.get(name, 1) for name in "xyz"])
         to_coarse = np.diag([*scales, 1.0])

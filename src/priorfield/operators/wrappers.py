@@ -98,20 +98,21 @@ class Matrix(Functions):
         return super().adjoint(np.ravel(y)).reshape(self._shape or np.shape(y))
 
 
-class ChannelsFirst(Operator):
-    """`operator`, whose own arrays have their channels on `axis`, for arrays with them first."""
+class Permuted(Operator):
+    """`operator`, for arrays whose last axes must first be put in that `order`."""
 
-    def __init__(self, operator: Operator, axis: int) -> None:
-        self._operator, self._axis = operator, axis
+    def __init__(self, operator: Operator, order: Sequence[int]) -> None:
+        self._operator = operator
+        self._places = [axis - len(order) for axis in order], range(-len(order), 0)
         self.measured = self._first(operator.measured)
         for name in ("unit", "is_picture", "keeps_grid", "is_diagonal"):
             setattr(self, name, getattr(operator, name))
 
     def _first(self, array: Any) -> Any:
-        return np.moveaxis(array, self._axis, 0) if np.ndim(array) else array
+        return np.moveaxis(array, *self._places[::-1]) if np.ndim(array) else array
 
     def _own(self, array: Any) -> Any:
-        return np.moveaxis(array, 0, self._axis) if np.ndim(array) else array
+        return np.moveaxis(array, *self._places) if np.ndim(array) else array
 
     def forward(self, x: Array) -> Array:
         return self._first(self._operator.forward(self._own(x)))

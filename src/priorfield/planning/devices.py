@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from priorfield.estimator.engine import NUMBA, Engine, using_engine
+from priorfield.support.arrays import is_xarray
 from priorfield.support.extras import require
 
 if TYPE_CHECKING:
@@ -24,7 +25,9 @@ def from_tensor(values: Any) -> Any:
 
 
 def like(values: Any, given: Any) -> Any:
-    """`values` as a tensor on the same device, if `given` was one."""
+    """`values` as a tensor on the same device, or as a `DataArray`, if `given` was one."""
+    if is_xarray(given):
+        return given.copy(data=values)
     if not is_tensor(given):
         return values
     import torch

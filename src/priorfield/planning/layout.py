@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 
 from priorfield.images.blocks import Region
-from priorfield.images.header import UNNAMED, Header, named_by_labels
+from priorfield.images.header import UNNAMED, Header
 from priorfield.images.image import Image, as_float32, as_image, files_of
 from priorfield.images.volume import Volume
 from priorfield.io.source import Source
 from priorfield.operators.protocol import Operator
-from priorfield.operators.wrappers import ChannelsFirst
+from priorfield.operators.wrappers import Permuted
 from priorfield.planning.devices import from_tensor, like
-from priorfield.support.arrays import Array, Shape, is_dask, is_lazy, real_array
-
-_RANKS = {"c": 0, "z": 2, "y": 3, "x": 3}  # any other axis has 1
+from priorfield.support.arrays import Array, Shape, is_dask, is_lazy, is_xarray, real_array
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ def transposed(values: Any, order: Any) -> Any:
 
 @dataclass(frozen=True)
 class Layout:
-    """Solvers have any channels first. To denoise, they also have z, y and x last."""
+    """Solvers have any channels first. For a picture, they also have z, y and x last."""
 
     given: Any
     volume: Volume
@@ -58,31 +56,22 @@ class Layout:
     @classmethod
     def of(cls, y: Any, operator: Operator | None, channel_axis: int | None) -> "Layout":
         is_picture = operator is None or operator.is_picture
-        values = y.data if _is_xarray(y) else from_tensor(y)
-        axes = (
-            named_by_labels(y.shape, list(map(str, y.dims)))
-            if _is_xarray(y) and is_picture
-            else None
-        )
+        values = y.data if is_xarray(y) else from_tensor(y)
         if not is_picture and channel_axis is None and not isinstance(y, Image | Volume):
             volume = _bare(values)
-        elif isinstance(values, Volume) or is_dask(values):
-            volume = (
-                Volume.of(Volume.of(values, axes=axes), channel_axis)
-                if axes
-                else Volume.of(values, channel_axis)
-            )
         else:
-            volume = Volume.of(
-                as_image(as_image(values, axes=axes) if axes else values, channel_axis)
-            )
-        if _is_xarray(y) and is_picture:
-            volume = replace(volume, header=replace(volume.header, unit=y.attrs.get("units")))
-        ranks = _RANKS if operator is None else {"c": 0}
-        names = volume.header.axes
-        return cls(
-            y, volume, tuple(sorted(range(len(names)), key=lambda n: ranks.get(names[n], 1)))
-        )
+            named = y if is_xarray(y) and is_picture else values
+            is_unread = isinstance(values, Volume) or is_dask(values)
+            volume = Volume.of(named if is_unread else as_image(named, channel_axis), channel_axis)
+        header, axis = volume.header, volume.channel_axis
+        if is_picture:
+            return cls(y, volume, tuple(header.solving_order))
+        if operator and axis is not None and axis == operator.slice_axis:  # each is a slice
+            header = replace(header, axes=header.axes.replace("c", UNNAMED))
+        elif operator and axis is not None and operator.slice_axis is not None:
+            raise ValueError("a scan's channels must take the place of its slices, on axis 1")
+        order = sorted(range(len(header.axes)), key=lambda n: header.axes[n] != "c")
+        return cls(y, replace(volume, header=header), tuple(order))
 
     @property
     def measurements(self) -> Volume:
@@ -98,12 +87,18 @@ class Layout:
 
     def arranged(self, operator: Operator) -> Operator:
         """For arrays in the solvers' order."""
-        axis, count = self.volume.channel_axis, len(self.order)
-        return (
-            operator
-            if axis is None or operator.axes not in (None, count)
-            else ChannelsFirst(operator, axis)
-        )
+        own = np.argsort(self.order[-(operator.axes or len(self.order)) :]).tolist()
+        return operator if own == sorted(own) else Permuted(operator, own)
+
+    def aligned(self, weights: Any, is_one_channel: bool) -> Any:
+        """A `DataArray` goes by its dimensions' names, if the measurements have such too."""
+        if not (is_xarray(weights) and is_xarray(self.given)):
+            return weights.data if is_xarray(weights) else weights
+        y = self.given
+        y = y.isel({y.dims[self.volume.channel_axis]: 0}) if is_one_channel else y
+        if not set(weights.dims) <= set(y.dims):
+            raise ValueError(f"the weights have the dimensions {weights.dims}, not {y.dims}")
+        return weights.variable.set_dims(dict(y.sizes)).data
 
     def image_header(self, operator: Operator | None) -> Header:
         """Of the image that is to be found."""
@@ -137,12 +132,14 @@ class Layout:
         y, x, keeps_grid = self.given, self.array(x), operator.keeps_grid
         if is_dask(x) and keeps_grid:
             x = x.rechunk(self.volume.data.chunks)
-        if _is_xarray(y):
-            return (
-                y.copy(data=x)
-                if keeps_grid
-                else type(y)(x, dims=y.dims if operator.is_picture else None)
-            )
+        if is_xarray(y) and not keeps_grid:
+            if not operator.is_picture:
+                return type(y)(x, dims=[*(f"dim_{n}" for n in range(x.ndim - 2)), "y", "x"])
+            resized = {
+                dim for dim, size in zip(y.dims, x.shape, strict=True) if size != y.sizes[dim]
+            }
+            coords = {key: one for key, one in y.coords.items() if not resized & set(one.dims)}
+            return type(y)(x, coords, y.dims, y.name, y.attrs)
         if isinstance(y, np.ma.MaskedArray) and operator.is_diagonal and operator.measured is True:
             return np.ma.masked_array(x, ~np.asarray(self.volume.valid))
         if not isinstance(y, Image):
@@ -153,10 +150,6 @@ class Layout:
             source = replace(source or Source(), paths=files)
         valid = y.valid | (x != y.data) if keeps_grid else None
         return Image.of(replace(header, source=source), x, valid, processing)
-
-
-def _is_xarray(values: object) -> bool:
-    return any(kind.__name__ == "DataArray" for kind in type(values).__mro__)
 
 
 def _bare(values: Any) -> Volume:

@@ -50,6 +50,7 @@ class Measured:
         shape = tuple(volume.shape[axis] for axis in volume.axes) if by_channel else volume.shape
 
         def arranged(weights: Any) -> Any:
+            weights = layout.aligned(weights, by_channel)
             if not (is_lazy(weights) and weights.shape == shape):
                 weights = one_for_each(weights, shape, "the noise's weights")
             return layout.inward(weights, by_channel)

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, TypedDict, get_args
 
 import numpy as np
 
-from priorfield.estimator.passes import Effort, checked_effort
+from priorfield.estimator.passes import Effort
 from priorfield.noise.channels import ChannelNoise
 from priorfield.noise.estimation import AnyNoise, Noise
 from priorfield.operators.protocol import Operator
@@ -15,8 +15,8 @@ from priorfield.operators.wrappers import as_operator
 from priorfield.planning.devices import checked_device
 from priorfield.planning.strength import Strength
 from priorfield.priors.protocol import Prior
-from priorfield.solvers.choice import Method, Solver
-from priorfield.support.arrays import Array
+from priorfield.solvers.choice import Method
+from priorfield.support.arrays import Array, count, positive
 from priorfield.support.outputs import PathLike
 
 Bounds = tuple[float | None, float | None]
@@ -24,70 +24,68 @@ Limits = tuple[float, float] | None
 GivenNoise = Noise | float | Sequence[Noise | float] | Literal["auto"] | None
 
 
-class Level(NamedTuple):
-    """Noise whose standard deviation in a flat region is known, and whose kind is estimated."""
+class Keywords(TypedDict, total=False):
+    """The keywords of `solve`."""
 
-    sigma: float
-
-
-@dataclass(frozen=True)
-class Options:
-    operator: Operator | None
     prior: Prior | PathLike | None
-    noise: AnyNoise
-    level: float | None
+    noise: GivenNoise
     strength: Strength
     keep: float
-    limits: Limits
-    solver: Solver
+    method: Method
     effort: Effort
+    bounds: Bounds | None
+    iterations: int
+    tolerance: float | None
     channel_axis: int | None
     device: Any
     threads: int | None
     callback: Callable[[Array], object] | None
 
+
+@dataclass(frozen=True)
+class Options:
+    operator: Operator | None
+    noise: AnyNoise
+    level: float | None = None
+    """The standard deviation in a flat region, for noise whose kind is to be estimated."""
+    prior: Prior | PathLike | None = None
+    strength: Strength = 1.0
+    keep: float = 0.0
+    method: Method = "auto"
+    effort: Effort = "balanced"
+    bounds: Bounds | None = None
+    iterations: int = 200
+    tolerance: float | None = None
+    channel_axis: int | None = None
+    device: Any = None
+    threads: int | None = None
+    callback: Callable[[Array], object] | None = None
+
     @classmethod
-    def of(
-        cls,
-        operator: Any = None,
-        *,
-        prior: Prior | PathLike | None = None,
-        noise: GivenNoise | Level = None,
-        strength: Strength = 1.0,
-        keep: float = 0.0,
-        method: Method = "auto",
-        effort: Effort = "balanced",
-        bounds: Bounds | None = None,
-        iterations: int = 200,
-        tolerance: float | None = None,
-        channel_axis: int | None = None,
-        device: Any = None,
-        threads: int | None = None,
-        callback: Callable[[Array], object] | None = None,
-    ) -> "Options":
-        if not 0 <= keep <= 1 or (keep and operator is not None):
-            raise ValueError(f"keep is a share from 0 to 1, for denoising only, but is {keep}")
-        low, high = bounds or (None, None)
+    def of(cls, operator: Any = None, noise: GivenNoise = None, **keywords: Any) -> "Options":
+        if unknown := keywords.keys() - Keywords.__optional_keys__:
+            raise TypeError(f"solve has no option {min(unknown)!r}")
+        return cls(None if operator is None else as_operator(operator), as_noise(noise), **keywords)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.keep <= 1 or (self.keep and self.operator is not None):
+            raise ValueError(f"keep is a share from 0 to 1, for denoising only, but is {self.keep}")
+        if self.limits and not self.limits[0] < self.limits[1]:
+            raise ValueError(f"bounds must be (least, greatest), but are {self.bounds}")
+        if self.device is not None:
+            checked_device(self.device)
+        for name, choices in (("method", get_args(Method)), ("effort", get_args(Effort))):
+            if (given := getattr(self, name)) not in choices:
+                raise ValueError(f"{name} must be one of {choices}, but is {given!r}")
+        count(self.iterations, "iterations")
+        if self.tolerance is not None:
+            positive(self.tolerance, "tolerance")
+
+    @property
+    def limits(self) -> Limits:
+        low, high = self.bounds or (None, None)
         limits = -math.inf if low is None else float(low), math.inf if high is None else float(high)
-        if not limits[0] < limits[1]:
-            raise ValueError(f"bounds must be (least, greatest), but are {bounds}")
-        if device is not None:
-            checked_device(device)
-        return cls(
-            None if operator is None else as_operator(operator),
-            prior,
-            Noise() if isinstance(noise, Level) else as_noise(noise),
-            noise.sigma if isinstance(noise, Level) else None,
-            strength,
-            keep,
-            None if limits == (-math.inf, math.inf) else limits,
-            Solver(method, iterations, tolerance),
-            checked_effort(effort),
-            channel_axis,
-            device,
-            threads,
-            callback,
-        )
+        return None if limits == (-math.inf, math.inf) else limits
 
 
 def as_noise(noise: GivenNoise) -> AnyNoise:

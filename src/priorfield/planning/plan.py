@@ -11,11 +11,13 @@ from priorfield.images.blocks import Cut
 from priorfield.images.fill import LOCAL_CELL
 from priorfield.images.header import Header
 from priorfield.images.patches import full_window
+from priorfield.images.volume import Volume
+from priorfield.noise.estimation import each
 from priorfield.planning.choose_prior import default_prior, given_prior
 from priorfield.planning.components import Components
 from priorfield.planning.options import Options
 from priorfield.planning.posing import Posed, Posing
-from priorfield.planning.scaling import measure_contrast, scaled_to
+from priorfield.planning.scaling import measure_contrast, scaled_to, value_span
 from priorfield.planning.strength import check_strength
 from priorfield.priors.loading import public_name
 from priorfield.priors.protocol import Prior
@@ -23,6 +25,7 @@ from priorfield.solvers.problem import Problem
 from priorfield.support.arrays import Array
 
 _LOCAL_REACH = 32  # how far an iteration carries a pixel's influence, to within its tolerance
+_MOST_STRETCH = 10  # a scene with so many times the sample's range is of another kind
 
 
 class Fit(NamedTuple):
@@ -61,6 +64,8 @@ class Plan:
     posing: Posing
     chosen: Prior
     """Before it was scaled to the image."""
+    span: float
+    """From the sample's dark values to its bright ones."""
     components: Components | None = None
     fits: tuple[Fit | None, ...] = ()
     """One, or one for each component. There are none if the image is to stay as it is."""
@@ -81,7 +86,7 @@ class Plan:
         check_strength(options.strength, options.operator is None, unit, sample.y)
         if prior.denoiser(options.effort) is None:
             _refuse_unused(options, prior)
-        plan = cls(options, header, posing, prior)
+        plan = cls(options, header, posing, prior, value_span(*sample.piece[:2]))
         if posing.is_direct and (problem.sigma == 0 or options.strength == 0):
             return plan
         if options.prior is None and posing.is_direct and channels > prior.channels:
@@ -93,6 +98,27 @@ class Plan:
                 plan.fit(n, one, one.y if plan.components else guess) for n, one in enumerate(parts)
             ),
         )
+
+    def check_suits(self, volume: Volume) -> None:
+        """Other measurements must be of the same kind as the sample."""
+        planned, given = self.header, volume.header
+        if planned.length("c") != given.length("c") or ("c" in planned.axes) != ("c" in given.axes):
+            raise ValueError(
+                f"the plan is for other channels: its image had the axes {planned.axes} with "
+                f"{planned.length('c')}, and this has {given.axes} with {given.length('c')}"
+            )
+        if planned.unit and given.unit and planned.unit.casefold() != given.unit.casefold():
+            raise ValueError(f"the plan is for {planned.unit}, but the image is in {given.unit}")
+        is_told = all(one.sigma is not None for one in each(self.options.noise))
+        if is_told and self.chosen.span is None:
+            return
+        image = volume.sample()[0]
+        span = value_span(image.data, image.valid)
+        if span > _MOST_STRETCH * self.span and not (is_told and self.span == 0):
+            raise ValueError(
+                f"the plan's sample spans values of {self.span:.3g}, but these span {span:.3g}, so "
+                "its noise and scale do not fit; plan from a sample that shows the subject"
+            )
 
     def fit(self, number: int, problem: Problem, guess: Array) -> Fit | None:
         prior = self.components.prior(number, self.chosen) if self.components else self.chosen
@@ -106,7 +132,7 @@ class Plan:
     def cuts(self, axes: int) -> list[Cut]:
         """Blocks start on the priors' grids, and overlap by as far as a pixel's influence goes."""
         cuts = [Cut()] * (axes - 2) + [Cut(LOCAL_CELL)] * 2  # gaps are filled from cells that size
-        is_one_sweep = self.options.solver.method == "auto"
+        is_one_sweep = self.options.method == "auto"
         for prior in [fit.prior for fit in self.fits if fit] or [self.chosen]:
             denoiser = prior.denoiser(self.options.effort) if is_one_sweep else None
             own = denoiser.cuts if denoiser else [Cut(1, _LOCAL_REACH)] * len(prior.patch)

@@ -33,6 +33,11 @@ def fitted_scale(span: float, values: Array, valid: Array) -> tuple[float, float
     return float(brightest - darkest) / span or 1.0, float(darkest)
 
 
+def value_span(values: Array, valid: Array) -> float:
+    some = values.flat[:: values.size // 99_991 + 1][valid.flat[:: values.size // 99_991 + 1]]
+    return float(np.ptp(np.quantile(some, [0.001, 0.999]))) if some.size else 0.0
+
+
 def check_scale(prior: Prior, values: Array, valid: Array) -> None:
     """Without units to compare, an 8-bit prior on a 0..1 or 16-bit image would just do nothing."""
     if prior.unit is not None or (expected := prior.magnitude) is None:

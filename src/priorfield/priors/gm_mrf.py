@@ -1,23 +1,23 @@
 """The Gaussian-mixture MRF of Zhang, Bouman, Thibault and Sauer."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
+from itertools import starmap
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from priorfield.estimator.denoiser import Denoiser
-from priorfield.estimator.engine import NUMBA, Engine, current_engine
+from priorfield.estimator.engine import NUMBA, current_engine
 from priorfield.estimator.mixture import checked_mixture
 from priorfield.estimator.passes import Effort
 from priorfield.estimator.schedule import Schedule
-from priorfield.images.patches import Grid, Tile
+from priorfield.images.patches import Tile
+from priorfield.priors.class_weights import ClassWeights
 from priorfield.priors.protocol import Prior, Quadratic
 from priorfield.support.arrays import Array, Shape, count, finite_array, format_shape
-from priorfield.support.threads import using_threads
-
-EStep = Callable[[Tile], tuple[Array, Any, Array]]
 
 _CUTOFF = 1e-9  # smaller class weights are dropped from sums over classes
 _ALL_BUT_ONE = 1 - 1e-12
@@ -91,86 +91,40 @@ class GMMRF(Prior):
     def denoiser(self, effort: Effort) -> Denoiser:
         return Denoiser(self, effort)
 
-    def _e_step(self, x: ArrayLike, cutoff: float, engine: Engine) -> tuple[Grid, EStep]:
-        """The dense grid, and a function from a tile to its patches, weights and log-densities."""
-        image = finite_array(x, "the image")
-        with using_threads():
-            classifier = engine.tables(self.mixture.classifier("float64"), "float64")
-
-        def e_step(tile: Tile) -> tuple[Array, Any, Array]:
-            patches = engine.gather(tile, image, "float64")
-            return patches, *engine.classify(classifier, patches, cutoff)
-
-        layout = self.patch, self.channels, self.channel_axis
-        return Grid(image.shape, *layout, engine.tile_patches), e_step
-
     def energy(self, x: ArrayLike) -> float:
         """`u(x)`."""
-        engine = current_engine()
-        grid, e_step = self._e_step(x, _ALL_BUT_ONE, engine)
-        sums = engine.map(lambda tile: float(e_step(tile)[2].sum()), grid.tiles)
-        return -math.fsum(sums) / math.prod(self.patch)
+        image = finite_array(x, "the image")
+        return ClassWeights(self, image, _ALL_BUT_ONE, current_engine()).energy
 
     def surrogate(self, x: ArrayLike) -> Quadratic:
-        """The classes' quadratics, summed under each patch's soft class weights at `x`."""
-        engine, point = current_engine(), finite_array(x, "the image")
-        grid, e_step = self._e_step(point, _CUTOFF, engine)
-        overlap = math.prod(self.patch)
-        inverses = NUMBA.invert(self.mixture.covariances)[0] / overlap
-        means, origins, precisions, diagonals = (
-            engine.array(table, "float64")
-            for table in (self.means, 0 * self.means, inverses, np.einsum("kii->ki", inverses))
-        )
-
-        def put_back(tile: Tile, rows: Array) -> Array:
-            return engine.to_numpy(engine.scatter(tile, rows))
-
-        def expand(tile: Tile) -> tuple[Any, float, Array, Array]:
-            patches, weights, log_densities = e_step(tile)
-            gradient = put_back(tile, engine.blend(weights, patches, means, precisions))
-            diagonal = put_back(tile, engine.average(weights, len(tile), diagonals))
-            return engine.stored(weights), -float(log_densities.sum()) / overlap, gradient, diagonal
-
-        expanded = engine.map(expand, grid.tiles)
-        memberships, energies, gradients, diagonal = zip(*expanded, strict=True)
-
-        def hessian(v: Array) -> Array:
-            def multiply(n: int) -> Array:
-                patches = engine.gather(grid.tiles[n], v, "float64")
-                products = engine.blend(memberships[n], patches, origins, precisions)
-                return put_back(grid.tiles[n], products)
-
-            return grid.assemble(engine.map(multiply, range(len(grid.tiles))), np.zeros(v.shape))
-
-        return Quadratic(
-            point,
-            math.fsum(energies),
-            grid.assemble(gradients, np.zeros(point.shape)),
-            hessian,
-            grid.assemble(diagonal, np.zeros(point.shape)),
-        )
+        """`sum_s sum_k w_sk |P_s v - mu_k|^2_Bk / (2 eta)`, with the class weights `w` of `x`."""
+        point = finite_array(x, "the image")
+        w = ClassWeights(self, point, _CUTOFF, current_engine())
+        precisions = NUMBA.invert(self.mixture.covariances)[0] / math.prod(self.patch)
+        gradient = w.blend(point, self.means, precisions)
+        hessian = partial(w.blend, means=0 * self.means, matrices=precisions)
+        diagonal = w.average(np.einsum("kii->ki", precisions))
+        return Quadratic(point, w.energy, gradient, hessian, diagonal)
 
     def class_weights(self, x: ArrayLike) -> Array:
         """The soft class weights of every patch, by its first pixel: (rows, columns, K) in 2-D."""
-        grid, e_step = self._e_step(x, _CUTOFF, NUMBA)
-        one_hot = np.eye(len(self.weights))
-        rows = NUMBA.map(
-            lambda tile: NUMBA.average(e_step(tile)[1], len(tile), one_hot), grid.tiles
-        )
+        found = ClassWeights(self, finite_array(x, "the image"), _CUTOFF, NUMBA)
+        grid, one_hot = found.grid, np.eye(len(self.weights))
+        rows = (NUMBA.average(weights, len(tile), one_hot) for tile, weights in found.tiles)
         table = grid.tabulate(rows, np.float64, depth=(len(one_hot),))
         return table.take(0, self.channel_axis % len(grid.shape)) if self.channels > 1 else table
 
     def classify(self, x: ArrayLike) -> Array:
         """For each pixel, the most probable class of the patch centred on it, or of the nearest."""
-        grid, e_step = self._e_step(x, _ALL_BUT_ONE, NUMBA)
+        found = ClassWeights(self, finite_array(x, "the image"), _ALL_BUT_ONE, NUMBA)
 
-        def most_probable(tile: Tile) -> Array:
-            best = e_step(tile)[1]
+        def most_probable(tile: Tile, best: Any) -> Array:
             labels = np.zeros(len(tile), np.int32)
             labels[best.members] = best.classes
             return labels
 
-        labels = grid.tabulate(NUMBA.map(most_probable, grid.tiles), np.int32)
+        grid = found.grid
+        labels = grid.tabulate(starmap(most_probable, found.tiles), np.int32)
         margins = [((side - 1) // 2, side // 2) for side in grid.window]
         labels = np.pad(labels, margins, mode="edge")
         return labels.take(0, self.channel_axis) if self.channels > 1 else labels

@@ -5,6 +5,7 @@ import io
 import math
 import pickle
 import re
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -19,7 +20,7 @@ from priorfield.images.image import Image, as_image
 from priorfield.images.volume import SAMPLE_VALUES, Volume
 from priorfield.io import read
 from priorfield.io.destination import Destination
-from priorfield.io.formats import CHUNKED, named_format, open_volume
+from priorfield.io.formats import CHUNKED, everything_in, named_format, open_volume
 from priorfield.planning.layout import Layout
 from priorfield.planning.options import Options
 from priorfield.priors.loading import prior_files
@@ -35,29 +36,62 @@ _BASE_BYTES, _BYTES_A_VALUE = 560e6, 72
 
 
 @dataclass(frozen=True)
-class Output:
-    """Where a result goes, and how."""
+class Job:
+    """How a file is read, solved and written."""
 
-    path: PathLike
+    output: PathLike
+    options: Options
+    series: str | None = None
+    axes: str | None = None
     overwrite: bool = False
     dtype: DTypeLike | None = None
     report: PathLike | None = None
     memory: str | None = None
     scheduler: str | None = None
+    others: Sequence[Path] = ()
+    """Files that the options were read from."""
     inputs: Inputs = field(default_factory=Inputs)
-    """Those of the whole run, such as a batch's."""
+    """Those of the whole batch."""
     command: Sequence[str] = ()
     tell: Callable[[str], object] = len
     """Is given a line for the user."""
 
+    @property
+    def files(self) -> list[Path]:
+        """All that is read but the measurements."""
+        operator = self.options.operator
+        named = [*self.others, *map(Path, operator.files if operator else ())]
+        return prior_files(self.options.prior) + [
+            one for path in named for one in everything_in(path)
+        ]
+
+    @property
+    def settings(self) -> str:
+        """A digest of all else that can change the result, whatever objects the options hold."""
+        pickler = pickle.Pickler(buffer := io.BytesIO())
+        pickler.fast = True  # or it would depend on which equal strings are one object
+        try:
+            pickler.dump(
+                (
+                    replace(self.options, threads=None, callback=None),
+                    self.series,
+                    self.axes,
+                    self.dtype,
+                )
+            )
+        except (pickle.PicklingError, AttributeError):  # a lambda cannot be compared next time
+            return secrets.token_hex()
+        return hashlib.sha256(buffer.getbuffer()).hexdigest()
+
     def is_streamed(self, volume: Volume | None) -> bool:
         """Whether measurements in a store go block by block, and keep their progress."""
         possible = (
-            volume is not None and named_format(Path(self.path)) in CHUNKED and not self.report
+            volume is not None and named_format(Path(self.output)) in CHUNKED and not self.report
         )
         if not possible and (self.memory or self.scheduler):
             raise ValueError(
-                "--memory and --scheduler need Zarr or HDF5 both in and out, and no --report"
+                "--memory and --scheduler are for denoising or a scan, with Zarr or HDF5 both in "
+                "and out, and no --report"
             )
         large = volume is not None and math.prod(volume.shape) > SAMPLE_VALUES
         return possible and bool(large or self.memory or self.scheduler)
@@ -65,7 +99,7 @@ class Output:
     @contextmanager
     def claimed(self, header: Header, files: Sequence[PathLike]) -> Iterator[Destination]:
         """With the report, so that neither fails after the long work. Both spare the `files`."""
-        destination = Destination.of(self.path, header, self.dtype)
+        destination = Destination.of(self.output, header, self.dtype)
         with ExitStack() as stack:
             own = stack.enter_context(
                 destination.claimed(self.overwrite, self.inputs, Inputs(files))
@@ -82,18 +116,16 @@ class Output:
 
             write_report(self.report, before, result, self.command, self.overwrite)
 
-    def stream(
-        self, volume: Volume, header: Header, options: Options, settings: str, files: list[Path]
-    ) -> Result[Any]:
-        """`header` is the image's, which depends on the `options`, `settings` and `files`."""
+    def stream(self, volume: Volume, header: Header, files: list[Path]) -> Result[Any]:
+        """`header` is the image's, and `files` are all that it depends on."""
         most = min(_block_values(self.memory), MOST_VALUES) if self.memory else MOST_VALUES
-        destination = Destination.of(self.path, header, self.dtype)
-        job = fingerprint(f"{settings} {destination.request.floats} {_digest(options)}", files)
+        destination = Destination.of(self.output, header, self.dtype)
+        job = fingerprint(self.settings, files)
         with (
             Draft.claimed(destination, job, self.overwrite, self.inputs, Inputs(files)) as draft,
             cluster_mapper(self.scheduler) as mapper,
         ):
-            route = Route.decide(replace(volume, mapper=mapper), options)
+            route = Route.decide(replace(volume, mapper=mapper), self.options)
             tiling, converged = route.tiling(most), True
             blocks, total = draft.start(tiling, route.layout.order), math.prod(tiling.counts)
             if len(blocks) < total:
@@ -104,47 +136,30 @@ class Output:
             draft.finish()
         return route.result(Estimate(None, None, converged))  # type: ignore[arg-type]
 
-
-def restore_file(
-    source: Path,
-    output: Output,
-    options: Options,
-    series: str | None,
-    axes: str | None,
-    check: Callable[[Header], object] = id,
-) -> Result[Any]:
-    """`check` sees the input's header before any work."""
-    operator, volume = options.operator, open_volume(source, series)
-    files = [*prior_files(options.prior), *map(Path, operator.files if operator else ())]
-    is_sliced = operator is None or operator.slice_axis is not None
-    if output.is_streamed(volume if is_sliced else None):
-        volume = Volume.of(volume, options.channel_axis, axes)
-        check(volume.header)
-        header = Layout.of(volume, operator, None).image_header(operator)
-        files += volume.header.source.paths
-        return output.stream(volume, header, options, f"{series} {axes}", files)
-    image = as_image(read(source, series), options.channel_axis, axes)
-    check(image.header)
-    header = Layout.of(image, operator, None).image_header(operator)
-    if output.report is not None and header.shape != image.shape:
-        raise ValueError("a report needs measurements of the same shape as the result")
-    with output.claimed(header, [*files, *image.source.paths]) as destination:
-        if destination.format == "png" and (
-            operator is None or (operator.is_picture and image.valid.all())
+    def restore(self, source: Path, check: Callable[[Header], object] = id) -> Result[Any]:
+        """`check` sees the input's header before any work."""
+        options, operator = self.options, self.options.operator
+        volume = open_volume(source, self.series)
+        if self.is_streamed(
+            volume if operator is None or operator.slice_axis is not None else None
         ):
-            destination.check_values(image.data, local_mean(image.to_planes(image.data), 5))
-        result = Route.decide(image, options).solve()
-        destination.save(result.image, output.overwrite)
-        output.write_report(image, result)
-    return result
-
-
-def _digest(options: Options) -> str:
-    """Of all that can change the result, whatever arrays and objects the options hold."""
-    pickler = pickle.Pickler(buffer := io.BytesIO())
-    pickler.fast = True  # or it would depend on which equal strings are one object
-    pickler.dump(replace(options, threads=None))
-    return hashlib.sha256(buffer.getbuffer()).hexdigest()
+            volume = Volume.of(volume, options.channel_axis, self.axes)
+            check(volume.header)
+            header = Layout.of(volume, operator, None).image_header(operator)
+            return self.stream(volume, header, self.files + volume.header.source.paths)
+        image = as_image(read(source, self.series), options.channel_axis, self.axes)
+        check(image.header)
+        header = Layout.of(image, operator, None).image_header(operator)
+        if self.report is not None and header.shape != image.shape:
+            raise ValueError("a report needs measurements of the same shape as the result")
+        with self.claimed(header, self.files + image.source.paths) as destination:
+            is_whole = operator is None or (operator.is_picture and image.valid.all())
+            if destination.format == "png" and is_whole:
+                destination.check_values(image.data, local_mean(image.to_planes(image.data), 5))
+            result = Route.decide(image, options).solve()
+            destination.save(result.image, self.overwrite)
+            self.write_report(image, result)
+        return result
 
 
 def _block_values(memory: str) -> int:

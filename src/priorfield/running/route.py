@@ -41,15 +41,11 @@ def _is_cut(layout: Layout, options: Options) -> bool:
         operator is None or (operator.slice_axis is not None and len(volume.shape) == 3)
     )
     if isinstance(volume.data, np.ndarray):
-        return (
-            can_be_cut
-            and options.solver.method == "auto"
-            and math.prod(volume.shape) > SAMPLE_VALUES
-        )
+        return can_be_cut and options.method == "auto" and math.prod(volume.shape) > SAMPLE_VALUES
     if not can_be_cut:
         raise ValueError(
-            "a Dask array or a store can be denoised, or reconstructed from (views, slices, "
-            "detectors), without a callback; otherwise pass y.compute()"
+            "block by block, a Dask array or a store can be denoised, or reconstructed from "
+            "(views, slices, detectors), without a callback; else load it, as y.compute() does"
         )
     return True
 
@@ -78,14 +74,7 @@ class Route:
         """For other measurements of the same kind."""
         options, posing = plan.options, plan.posing
         layout = Layout.of(y, options.operator, options.channel_axis)
-        planned, given = plan.header, layout.volume.header
-        if planned.length("c") != given.length("c") or ("c" in planned.axes) != ("c" in given.axes):
-            raise ValueError(
-                f"the plan is for other channels: its image had the axes {planned.axes} with "
-                f"{planned.length('c')}, and this has {given.axes} with {given.length('c')}"
-            )
-        if planned.unit and given.unit and planned.unit.casefold() != given.unit.casefold():
-            raise ValueError(f"the plan is for {planned.unit}, but the image is in {given.unit}")
+        plan.check_suits(layout.volume)
         is_spread = posing.by_channel and not isinstance(options.noise, ChannelNoise)
         measured = Measured.of(layout, posing.noise if is_spread else options.noise)
         if any(posing.gauges):
@@ -117,21 +106,9 @@ class Route:
     def result(self, estimate: Estimate, posed: Posed | None = None) -> Result[Any]:
         """Its image is `None` if the estimate's is, as when that has gone to a store."""
         plan, x = self.plan, estimate.x
-        image = (
-            x
-            if x is None
-            else self.layout.restore(
-                x, plan.options.operator or plan.posing.operator, plan.describe()
-            )
-        )
-        return Result(
-            image,
-            estimate.costs,
-            estimate.converged,
-            self._noise(posed),
-            plan.options.strength,
-            plan.prior,
-        )
+        operator = plan.options.operator or plan.posing.operator
+        image = x if x is None else self.layout.restore(x, operator, plan.describe())
+        return Result(image, *estimate[1:], self._noise(posed), plan.options.strength, plan.prior)
 
     def _noise(self, posed: Posed | None) -> AnyNoise:
         """With the user's own weights, or else those that were found."""

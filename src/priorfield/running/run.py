@@ -7,6 +7,7 @@ import numpy as np
 from priorfield.planning.plan import Plan, is_flat
 from priorfield.planning.posing import Posed
 from priorfield.planning.strength import pixel_strengths
+from priorfield.solvers.choice import Solver
 from priorfield.solvers.problem import Callback, Problem
 from priorfield.solvers.result import Estimate
 from priorfield.support.arrays import Array
@@ -23,7 +24,7 @@ def run(
     guess = problem.first_guess() if guess is None else guess
     if not plan.fits or is_flat(problem, guess):
         x = _framed(plan, posed, posed.y if problem.is_direct else guess)
-        return Estimate(x, [] if options.solver.method == "map" else None)
+        return Estimate(x, [] if options.method == "map" else None)
     strengths = pixel_strengths(options.strength, posed.y)
 
     def finished(x: Array) -> Array:
@@ -61,7 +62,8 @@ def _solve(
     fit = None if is_flat(problem, guess) else plan.fits[number] or plan.fit(number, problem, guess)
     if fit is None:
         return Estimate(guess)
-    prior, solver = fit.prior.with_channel_axis(0), plan.options.solver
+    solver = Solver(plan.options.method, plan.options.iterations, plan.options.tolerance)
+    prior = fit.prior.with_channel_axis(0)
     return solver(problem, prior, fit.denoiser, guess, fit.contrast, strength, callback)
 
 

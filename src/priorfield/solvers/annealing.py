@@ -2,16 +2,52 @@
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from priorfield.estimator.denoiser import Denoiser
 from priorfield.estimator.engine import current_engine
+from priorfield.operators.protocol import Coverage
 from priorfield.solvers.problem import Callback, Problem
 from priorfield.solvers.result import Estimate
 from priorfield.support.arrays import Array
 from priorfield.support.progress import track
+
+_RHO = 0.41  # ADMM's penalty: the weight of the filtered image against the measurements
+
+
+class Pace(NamedTuple):
+    """The settings of `anneal`, which gave the least error on validation images."""
+
+    turns: int = 18
+    """Each fits the measurements, and then filters."""
+    first: float = 1.9
+    """The noise that the first turn filters for, as a multiple of the image's contrast."""
+    floor: float = 0.42
+    """That of the last turn, if the measurements are exact."""
+    tuned_width: float = 1.9
+    """A tuned prior does best if the last is this many times as large."""
+    momentum: float = 0.66
+    memory: float = 0.66
+    """The share of ADMM's dual variable that a turn passes on."""
+    sparser: int = 1
+    """Added to the prior's stride."""
+    delay: float = 0.0
+    """The share of the turns by which its tuned passes start later than usual."""
+
+    @classmethod
+    def of(cls, seen: Coverage) -> "Pace":
+        """Where much is missing, many cheap turns gain more than a few careful ones."""
+        if seen.sparsity is not None:
+            few = float(np.interp(seen.sparsity, (1.5, 5.5), (0, 1)))
+            turns = int(np.clip(7 + 0.9 * seen.sparsity, 8, 32)) + 12 * seen.lacks_wedge
+            momentum = 0.75 if seen.lacks_wedge else 0.6
+            return cls(turns, 1.6, 0.33, 2.0 - 0.55 * few, momentum, 0.52 + 0.24 * few, sparser=2)
+        if seen.known_share is not None and seen.known_share <= 0.5:
+            return cls(20, first=3.3, tuned_width=1.0, memory=0.8, sparser=2, delay=0.2)
+        return cls() if seen.known_share is None else cls(tuned_width=1.0)
 
 
 def anneal_noise(
@@ -45,7 +81,8 @@ def anneal(
     callback: Callback,
 ) -> Estimate:
     """Any operator: ADMM with momentum, whose prior step is a filter that narrows as it goes."""
-    engine, pace, fit = current_engine(), problem.operator.pace, problem.proximal()
+    engine, coverage = current_engine(), problem.operator.coverage
+    pace = Pace.of(coverage)
     noise = problem.image_noise * math.sqrt(strength)
     # The constants gave the least error on blurred, masked and projected validation images.
     last = math.hypot(1.06 * noise**0.55 * contrast**0.45, pace.floor * contrast)
@@ -55,16 +92,18 @@ def anneal(
     widths = widths.repeat(2)[-pace.turns :].tolist()
     prepared = lru_cache(1)(denoiser.for_white_noise)
     # On validation scans, a 3-D prior did best with about half the penalty.
-    rho = pace.rho * strength * (0.55 if len(denoiser.prior.patch) > 2 else 1)
+    rho = _RHO * strength * (0.55 if len(denoiser.prior.patch) > 2 else 1)
     estimate, ahead, dual = x, x, np.zeros_like(x)
     for turn, width in enumerate(track(widths, "Restoring", len(widths))):
         done = (turn + 1) / len(widths)
-        x = fit(ahead - dual, rho * (problem.sigma / width) ** 2, x)
+        x = problem.surrogate(estimate).proximal(
+            ahead - dual, rho * (problem.sigma / width) ** 2, x
+        )
         passes = prepared(width, denoiser.tuned_passes(done, pace.delay), pace.sparser)
         filtered = passes(engine, engine.array(x + dual, "float32"), None, turn)
         before, estimate = estimate, problem.clip(engine.to_numpy(filtered))
-        if done <= 0.8:
-            estimate = np.maximum(estimate, pace.least)
+        if done <= 0.8:  # the last turns let go, so that noise about the least value has no bias
+            estimate = np.maximum(estimate, coverage.least)
         dual = pace.memory * (dual + x - estimate)
         ahead = estimate + pace.momentum * (turn > 0) * (estimate - before)
         callback(estimate)

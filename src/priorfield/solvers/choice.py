@@ -1,7 +1,7 @@
 """Which solver runs, by what the prior offers."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from priorfield.solvers.annealing import anneal, anneal_noise
 from priorfield.solvers.majorization import Majorization
 from priorfield.solvers.problem import Callback, Problem
 from priorfield.solvers.result import Estimate
-from priorfield.support.arrays import Array, count, positive
+from priorfield.support.arrays import Array
 
 Method = Literal["auto", "map"]
 
@@ -29,13 +29,6 @@ class Solver:
     iterations: int
     tolerance: float | None
     """A share of the noise, or of the image's contrast where there is little noise."""
-
-    def __post_init__(self) -> None:
-        if self.method not in get_args(Method):
-            raise ValueError(f"method must be one of {get_args(Method)}, but is {self.method!r}")
-        count(self.iterations, "iterations")
-        if self.tolerance is not None:
-            positive(self.tolerance, "tolerance")
 
     def __call__(
         self,

@@ -23,7 +23,7 @@ class Majorization:
 
     def _inner_loop(self, at: Quadratic, steps: int) -> Array:
         weight = self.strength * self.problem.sigma**2
-        return self.problem.descend(
+        return self.problem.surrogate(at.point).descend(
             at.point,
             weight * at.gradient,
             lambda v: weight * at.hessian(v),

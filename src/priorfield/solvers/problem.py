@@ -28,7 +28,10 @@ class Scales(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """The misfit `sum weights (A x - y)^2 / (2 sigma^2)`, for `x` within `bounds`."""
+    """The misfit `sum weights (A x - y)^2 / (2 sigma^2)`, for `x` within `bounds`.
+
+    It is the data term for Gaussian noise. Any other overrides `misfit` and `surrogate`.
+    """
 
     y: Array
     operator: Operator
@@ -91,6 +94,10 @@ class Problem:
         residual = (self.operator.forward(x) - self.y) / self.sigma
         return float(np.sum(self.weights * residual**2, dtype=np.float64)) / 2
 
+    def surrogate(self, x: Array) -> "Problem":
+        """A Gaussian term that, but for a constant, touches this one at `x` and lies above it."""
+        return self
+
     def normal(self, v: Array) -> Array:
         return self.operator.adjoint(self.weights * self.operator.forward(v))
 
@@ -142,6 +149,7 @@ class Problem:
             step /= 2
         return x
 
+    @cached_property
     def proximal(self) -> Proximal:
         """It ignores the bounds."""
         own = self.operator.proximal(self.y, self.weights)

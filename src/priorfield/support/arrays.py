@@ -27,6 +27,10 @@ def is_dask(values: object) -> bool:
     return hasattr(values, "__dask_graph__") and hasattr(values, "numblocks")
 
 
+def is_xarray(values: object) -> bool:
+    return any(kind.__name__ == "DataArray" for kind in type(values).__mro__)
+
+
 def is_lazy(values: object) -> bool:
     """Whether its values are made or read only when a slice of it is turned into an array."""
     return is_dask(values) or getattr(values, "is_lazy", False)

@@ -8,6 +8,10 @@ class MissingExtraError(ImportError):
     pass
 
 
+FAULTS = ValueError, OSError, MemoryError, MissingExtraError
+"""Those that a user can mend, and is told of without a traceback."""
+
+
 def require(package: str, extra: str, purpose: str) -> ModuleType:
     """`package`, or an error that gives the command to install it."""
     try:

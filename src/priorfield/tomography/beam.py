@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from priorfield.images.fill import fill_gaps, fill_lines
 from priorfield.images.header import Header
-from priorfield.operators.protocol import Pace
+from priorfield.operators.protocol import Coverage
 from priorfield.support.arrays import (
     Array,
     Shape,
@@ -22,13 +22,14 @@ from priorfield.support.arrays import (
     positive,
     real_array,
 )
+from priorfield.support.threads import using_threads
 from priorfield.tomography.checks import (
     check_angles,
     check_line_integrals,
     is_attenuation,
     is_truncated,
 )
-from priorfield.tomography.filters import view_weights
+from priorfield.tomography.filters import WINDOWS, view_weights
 from priorfield.tomography.scanner import Scanner
 
 _WIDER = 1.5  # the grid's enlargement for an object that is wider than the detector
@@ -83,6 +84,16 @@ class Beam(Scanner):
         slices = self._support * self._back_project(self.by_slice(y))
         return slices[0] if np.ndim(y) == 2 else slices
 
+    def fbp(self, sinogram: ArrayLike, window: str, threads: int | None) -> Array:
+        if window not in WINDOWS:
+            raise ValueError(f"window must be one of {', '.join(WINDOWS)}, but is {window!r}")
+        sinograms = self.by_slice(sinogram).astype(np.float32)
+        sinograms = fill_lines(sinograms, np.isfinite(sinograms))
+        check_line_integrals(sinograms)
+        with using_threads(threads):
+            slices = self.filtered_back_projection(sinograms, window)
+        return slices[0] if np.ndim(sinogram) == 2 else slices
+
     def by_slice(self, y: ArrayLike) -> Array:
         """A sinogram as (slices, views, detectors)."""
         y, expected = _floats(y), (len(self.angles), self.detectors)
@@ -99,10 +110,8 @@ class Beam(Scanner):
         return bool(view_weights(self.angles).sum() > 0.95 * np.pi)
 
     @property
-    def pace(self) -> Pace:
-        """A missing wedge fills slowly."""
-        pace = super().pace
-        return pace if self._is_complete else pace._replace(turns=pace.turns + 12, momentum=0.75)
+    def coverage(self) -> Coverage:
+        return super().coverage._replace(lacks_wedge=not self._is_complete)
 
     def checked_shape(self, given: Shape, thoroughly: bool) -> Shape:
         self.by_slice(np.broadcast_to(np.float32(0), given))

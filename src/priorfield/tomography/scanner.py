@@ -7,7 +7,7 @@ import numpy as np
 import scipy.fft
 
 from priorfield.noise.level import transmission_rate, transmission_weights
-from priorfield.operators.protocol import Linear, Operator, Pace, Proximal, Weigh
+from priorfield.operators.protocol import Coverage, Linear, Operator, Proximal, Weigh
 from priorfield.support.arrays import Array, Shape
 from priorfield.tomography.multipliers import Multipliers
 
@@ -25,20 +25,8 @@ class Scanner(Operator):
         self._support: Array | bool = True
 
     @property
-    def pace(self) -> Pace:
-        """Fewer views leave more to the prior, and make each pass cheaper."""
-        sparsity = min(self.shape[-2:]) / self._views
-        share = float(np.interp(sparsity, (1.5, 5.5), (0, 1)))
-        return Pace(
-            turns=int(np.clip(7 + 0.9 * sparsity, 8, 32)),
-            first=1.6,
-            floor=0.33,
-            momentum=0.6,
-            memory=0.52 + 0.24 * share,
-            sparser=2,
-            least=self._least,
-            tuned_width=2.0 - 0.55 * share,
-        )
+    def coverage(self) -> Coverage:
+        return Coverage(sparsity=min(self.shape[-2:]) / self._views, least=self._least)
 
     def weighting(self, y: Array, known: Array) -> Weigh:
         """As photon counts have them."""

@@ -175,7 +175,8 @@ class TorchEngine(Engine):
         return groups.summed(products, len(rows))
 
     def average(self, memberships: Any, count: int, values: Any) -> Any:
-        return memberships.summed(values.index_select(0, memberships.classes)[:, None], count)
+        groups = memberships.to(self.device)
+        return groups.summed(values.index_select(0, groups.classes)[:, None], count)
 
     def moments(self, found: Sequence[tuple[Any, Array]], means: Any) -> Array:
         sums = self.zeros((len(means), means.shape[1] + 1, means.shape[1] + 1), "float64")

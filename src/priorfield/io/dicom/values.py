@@ -7,6 +7,7 @@ import numpy as np
 from pydicom.dataset import Dataset
 from pydicom.pixels import apply_modality_lut
 
+from priorfield.images.hounsfield import is_hounsfield
 from priorfield.io.dicom.frames import Frame
 from priorfield.support.arrays import Array
 
@@ -114,7 +115,7 @@ def meaning(frame: Frame) -> tuple[Line | Table, str | None]:
     A real-world map counts, unless the rescaling gives HU or PET's units, which it only converts.
     """
     unit, tags, items = _rescaled_unit(frame), frame.rescaling, real_world_items(frame)
-    if items and not (unit == "HU" or frame.dataset.get("Units")):
+    if items and not (is_hounsfield(unit) or frame.dataset.get("Units")):
         return _real_world(items), _unit_of(items[0])
     if tags.get("ModalityLUTSequence"):
         return ModalityTable(1.0, 0.0, tags=tags), unit

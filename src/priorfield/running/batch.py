@@ -2,13 +2,14 @@
 
 import hashlib
 import os
-import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from priorfield.cli.console import FAULTS
 from priorfield.io.formats import everything_in, read_mark
+from priorfield.running.files import Job
 from priorfield.running.fingerprint import fingerprint
+from priorfield.support.extras import FAULTS
 from priorfield.support.outputs import HIDDEN, Inputs, entries, is_store, naming_failures, witness
 
 
@@ -34,14 +35,11 @@ class Journal:
             print(f"\n{self._line(job, output)}", end="", file=file)
 
 
-def restore_all(
-    sources: list[Path],
-    folder: Path,
-    restore: Callable[[Path, str, Inputs], None],
-    settings: str,
-    shared: list[Path],
-) -> None:
-    """`settings` are the options, and `shared` the files that serve for every input."""
+def restore_all(sources: list[Path], whole: Job, restore: Callable[[Job, Path], object]) -> None:
+    """Each input is restored by a job like the `whole`, whose output is a folder."""
+    folder, settings, shared = Path(whole.output), whole.settings, whole.files
+    if whole.report is not None:
+        raise ValueError("--report takes one input at a time")
     if folder.is_file() or (folder.suffix[1:].isalpha() and not folder.is_dir()):
         raise ValueError(f"several inputs need a folder as the output, not {folder}")
     files = {source: everything_in(source) for source in sources}
@@ -57,12 +55,14 @@ def restore_all(
             names.add(output.name)
             job = fingerprint(settings, [*shared, *files[source]])
             if journal.holds(job, output):
-                print(f"{output}: done before", flush=True)
+                whole.tell(f"{output}: done before")
                 continue
             # Noted before it appears, so that no moment has an output that the journal lacks.
             token = witness.set(lambda draft, job=job: journal.add(job, draft))  # type: ignore[misc]
             try:
-                restore(source, f"{output}{'/' * source.is_dir()}", inputs)
+                restore(
+                    replace(whole, output=f"{output}{'/' * source.is_dir()}", inputs=inputs), source
+                )
             finally:
                 witness.reset(token)
             journal.add(job, output)
@@ -70,7 +70,7 @@ def restore_all(
             may_succeed_later |= isinstance(error, ConnectionError | MemoryError)
             may_succeed_later |= bool(getattr(error, "errno", None))
             failures.append(f"\n  {source}: {error}")
-            print(f"{source}: failed", file=sys.stderr)
+            whole.tell(f"{source}: failed")
     if not may_succeed_later:
         journal.path.unlink(missing_ok=True)
     if failures:
