@@ -5,7 +5,7 @@ CASE ?= ct-white
 DEEPINV ?= .venv-deepinv
 SPHINX := $(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
 
-.PHONY: demo test test-deepinv docs benchmark priors
+.PHONY: demo test test-deepinv docs benchmark priors noise-network
 
 demo: .venv/has-base
 	$(BIN)/priorfield demo --overwrite
@@ -33,6 +33,9 @@ benchmark: .venv/has-benchmarks
 
 priors: .venv/has-torch
 	$(BIN)/python recipes/shipped_priors.py --data $(DATA)
+
+noise-network: .venv/has-torch
+	$(BIN)/python -m recipes.noise_network --data $(DATA)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

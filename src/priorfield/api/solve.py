@@ -83,7 +83,7 @@ class Plan(planning.Plan):
         return Route.following(self, y).solve()
 
     def __repr__(self) -> str:
-        options, is_uneven = self.options, any(self.posing.gauges)
+        options, is_uneven = self.options, any(one and one.is_uneven for one in self.posing.gauges)
         facts = {
             "noise": self.noise.describe(self.header.unit) + ", uneven" * is_uneven,
             "prior": f"{self.prior.name or 'your own'}: {self.prior}",

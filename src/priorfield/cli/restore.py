@@ -25,6 +25,7 @@ from priorfield.images.header import Header
 from priorfield.images.hounsfield import is_hounsfield
 from priorfield.io.formats import format_of, named_format
 from priorfield.io.numbered import is_output
+from priorfield.support.arrays import positive
 
 if TYPE_CHECKING:
     from priorfield.running.files import Job
@@ -95,6 +96,10 @@ class Solving:
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Restoring(Solving):
+    gain: float | None = None
+    """The value that one photon adds, if the camera is known."""
+    offset: float | None = None
+    """Its value in the dark."""
     axes: Axes = None
     channel_axis: ChannelAxis = None
 
@@ -120,13 +125,27 @@ class Restoring(Solving):
             with progress_bars():
                 result = job.restore(source, check)
             self.summarise(str(job.output), result, units[0], started)
+            noises = result.noise if isinstance(result.noise, tuple) else [result.noise]
+            is_clean = all(one.is_none and not (one.outliers or one.lines) for one in noises)
+            if is_clean and job.options.operator is None and self.noise == "auto":
+                job.tell(f"{job.output}: no noise was found, so nothing was removed")
 
         if len(paths) < 2:
             raise ValueError("give an input and an output")
+        from priorfield.noise.fitting import Known
+
+        if self.gain is None and self.offset is not None:
+            raise ValueError("--offset needs --gain")
+        if self.gain is not None and self.noise != "auto":
+            raise ValueError("give either --noise or --gain")
+        if self.gain is not None:
+            positive(self.gain, "--gain")
         sources, output = list(map(Path, paths[:-1])), paths[-1]
         keywords |= {"channel_axis": self.channel_axis}
         job = self.job(output, keywords, axes=self.axes, **others)
-        job = replace(job, options=replace(job.options, level=level))
+        job = replace(
+            job, options=replace(job.options, known=Known(level, self.gain or 0.0, self.offset))
+        )
         if len(sources) > 1:
             from priorfield.running.batch import restore_all
 

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,16 @@ _MIRRORS = (), (-1,), (-2,), (-2, -1)
 _TUNED_FROM = {"fast": (0.9, 1.0), "balanced": (0.65, 0.9), "best": (0.3, 0.5)}
 
 
+class Scale(NamedTuple):
+    """How an image is brought to the sharpness that the prior knows."""
+
+    factors: tuple[int, ...] = (1,)
+    """By which it is shrunk. A second result is blended with the first."""
+    sharpening: float = 0.0
+    dim: tuple[float, float, float] | None = None
+    """If the dim parts are filtered again at more contrast: their black and white, and the gain."""
+
+
 @dataclass(frozen=True)
 class Denoiser:
     """Noise is `sigma^2 covariance` over a patch, times `levels^2` where it is uneven."""
@@ -37,6 +47,7 @@ class Denoiser:
     effort: Effort
     mixture: Mixture | None = None
     """The one that filters, once it has been adapted to an image."""
+    scale: Scale = Scale()  # noqa: RUF009  (a tuple)
 
     @property
     def is_tuned(self) -> bool:
@@ -46,7 +57,9 @@ class Denoiser:
     def cuts(self) -> list[Cut]:
         """Along each axis of a patch: its grid's step, and how far a pixel's influence reaches."""
         steps = patch_steps(self.prior.patch, self.prior.schedule.stride)
-        return list(map(Cut, steps, reach(self.prior).tolist()))
+        cuts, factor = list(map(Cut, steps, reach(self.prior).tolist())), max(self.scale.factors)
+        cuts[-2:] = [Cut(factor * one.step, factor * one.margin) for one in cuts[-2:]]
+        return cuts
 
     def adapted(
         self, y: Array, valid: Array, covariance: Array, sigma: float, levels: Array | None

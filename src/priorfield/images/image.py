@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from priorfield.images.header import Header
+from priorfield.images.hounsfield import BELOW_AIR
 from priorfield.support.arrays import Array, format_shape, is_xarray, real_array
 
-_BELOW_AIR = -1100.0  # HU
 _LARGEST = float(np.finfo(np.float32).max)
 _FEWEST_LEVELS = 256  # between an image's least and greatest value, if it is to survive rounding
 
@@ -183,7 +183,7 @@ def as_float32(values: Array) -> Array:
 def find_padding(data: Array) -> Array:
     """Where a CT scanner filled the frame with one value far below air and below all the rest."""
     lowest = np.fmin.reduce(data, axis=None)
-    if lowest < _BELOW_AIR:
+    if lowest < BELOW_AIR:
         padding = data == lowest
         if np.count_nonzero(data < lowest + 50) == np.count_nonzero(padding) >= 16:
             return padding

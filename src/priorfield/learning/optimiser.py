@@ -19,7 +19,7 @@ _ADAM_RATES = {
 _MUON_RATES = {"roots": 1e-3, "taps": 5e-4}
 
 
-def _orthogonal(matrices: Tensor) -> Tensor:
+def orthogonal(matrices: Tensor) -> Tensor:
     """With all singular values brought near 1, by Newton and Schulz's iteration."""
     wide = matrices.flatten(0, -3).mT
     wide = (wide / (wide.norm(dim=(1, 2), keepdim=True) + 1e-20)).bfloat16()
@@ -54,7 +54,7 @@ class Optimiser:
             parameter = self._parameters[name]
             if parameter.grad is not None and parameter.numel():
                 ahead = parameter.grad.lerp(self._momenta[name].lerp_(parameter.grad, 0.1), 0.9)
-                parameter.sub_(pace * rate * math.sqrt(parameter.shape[-2]) * _orthogonal(ahead))
+                parameter.sub_(pace * rate * math.sqrt(parameter.shape[-2]) * orthogonal(ahead))
 
     def state_dict(self) -> dict[str, Any]:
         return {"adam": self._adam.state_dict(), "momenta": self._momenta, "norm": self._usual_norm}

@@ -1,126 +1,182 @@
-"""The level of uneven noise, from place to place."""
+"""What the noise is from place to place in a plane, and from plane to plane."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from priorfield.images.blocks import Cut, Region, Tiling
+from priorfield.images.fill import fill_gaps
 from priorfield.images.image import Image
 from priorfield.images.volume import Volume
-from priorfield.noise import flats
-from priorfield.noise.stabilise import Stabiliser
+from priorfield.noise.bands import SIDE
+from priorfield.noise.channels import ChannelNoise
+from priorfield.noise.lines import line_offsets
+from priorfield.noise.model import NoiseModel
+from priorfield.noise.sighting import Sighting
+from priorfield.noise.survey import stride_for
 from priorfield.support.arrays import Array, Shape
 from priorfield.support.progress import track
 from priorfield.support.threads import parallel_map
 
-BODY = -400.0  # HU: above air and lung
 _LARGEST_PLANE = 2**26  # values; a larger one is not read whole, and its noise counts as even
+
+
+class Grids(NamedTuple):
+    """Each has first axes for the planes. Whichever the noise lacks is `None`."""
+
+    levels: Array | None
+    """At each block, the standard deviation as a multiple of what the model gives."""
+    streaks: Array | None
+    """At each block, as `Sighting` has them."""
+    rows: Array | None
+    columns: Array | None
+    """Their offsets."""
 
 
 @dataclass(frozen=True)
 class Gauge:
-    """Reads levels from the flat blocks of one plane."""
+    """Reads whatever a kind of noise leaves open in each plane."""
 
-    stabiliser: Stabiliser
-    extremes: tuple[float, float]
-    body: float | None
-    """In CT, a value between the air's and the body's."""
-    shape: Array | None = None
-    """The spectrum over a block, unless it is white."""
-    typical: float = 1.0
+    noise: NoiseModel
+    """Without its weights."""
+    is_uneven: bool
+    is_wary: bool = False
+    """Of texture, which CT hardly has."""
 
-    def survey(self, values: Array, valid: Array) -> flats.Survey:
-        stabiliser = self.stabiliser
-        blocks = flats.survey(values, valid, self.extremes, stabiliser.sigma, stabiliser.forward)
-        return blocks._replace(usable=blocks.usable & (blocks.means > stabiliser.lit))
-
-    def favoured(self, blocks: flats.Survey) -> Array:
-        """In CT the body's noise matters, not the air's."""
-        body = blocks.usable & (self.body is None or blocks.means > self.body)
-        return body if np.count_nonzero(body) >= 50 else blocks.usable
-
-    def levels(self, blocks: flats.Survey) -> tuple[Array, Array]:
-        """Standard deviations at all of a plane's blocks, and at its favoured flat ones."""
-        shape, favoured = flats.WHITE if self.shape is None else self.shape, self.favoured(blocks)
-        variances, flat = flats.flat_variances(blocks, shape, favoured, self.body is not None)
-        if not flat.any():
-            return np.full(flat.shape, np.nan), np.empty(0)
-        levels = flats.smooth_levels(variances, flat, blocks.stride)
-        return levels, levels[flat & favoured]
-
-    def relative(self, levels: Array) -> Array:
-        return np.nan_to_num(levels.astype(np.float32) / self.typical, nan=1.0)
-
-    def grids(self, image: Image) -> Array:
-        """The relative levels at the blocks of each plane."""
-        planes = list(np.ndindex(image.shape[:-2]))
-        surveyed = parallel_map(
-            lambda n: self.levels(self.survey(image.data[n], image.valid[n])), planes
+    @classmethod
+    def of(
+        cls, noise: NoiseModel, is_uneven: bool = False, is_wary: bool = False
+    ) -> "Gauge | None":
+        is_needed = is_uneven or noise.lines or noise.streaks
+        return (
+            cls(replace(noise, weights=None, spectrum=None), is_uneven, is_wary)
+            if is_needed
+            else None
         )
-        levels = [grid for grid, _ in surveyed]
-        return self.relative(np.reshape(levels, image.shape[:-2] + levels[0].shape))
 
+    def read(self, plane: Array, valid: Array, seen: Sighting | None = None) -> Grids:
+        """`seen` is the plane's, if that is at hand."""
+        noise = self.noise
+        if self.is_uneven or noise.streaks:
+            seen = seen or Sighting.of(plane, valid, noise.lines)
+        lines = seen.lines if seen else line_offsets(fill_gaps(plane, valid))
+        return Grids(
+            seen.relative_levels(noise, self.is_wary) if seen and self.is_uneven else None,
+            seen.streaks if seen and noise.streaks else None,
+            *(lines if noise.lines else (None, None)),
+        )
 
-def _read_gauges(gauges: Sequence[Gauge | None], image: Image) -> list[Array | None]:
-    grey = image.channel_axis is None
-    return [
-        None if gauge is None else gauge.grids(image if grey else image.channel(n))
-        for n, gauge in enumerate(gauges)
-    ]
+    def grids(self, image: Image, seen: dict[Any, Sighting] | None = None) -> Grids:
+        def read(n: Any) -> Grids:
+            return self.read(image.data[n], image.valid[n], (seen or {}).get(n))
 
-
-def gauge_volume(gauges: Sequence[Gauge | None], volume: Volume) -> list[Array | None]:
-    """The `grids` of each channel that has a gauge, from a few planes at a time."""
-    stacked = volume.axes[:-2]
-    cuts = [Cut() if axis in stacked else None for axis in range(len(volume.shape))]
-    plane = int(
-        np.prod([size for size, cut in zip(volume.shape, cuts, strict=True) if cut is None])
-    )
-    if not any(gauges) or plane > _LARGEST_PLANE:
-        return [None] * len(gauges)
-    regions = [block.core for block in Tiling.within(_LARGEST_PLANE, volume.shape, cuts).blocks()]
-    readings = track(
-        volume.map(partial(_read_gauges, gauges), regions), "Measuring the noise", len(regions)
-    )
-    totals: dict[int, Array] = {}
-    for region, grids in zip(regions, readings, strict=True):
-        for n, part in enumerate(grids):
-            if part is not None:
-                shape = (*(volume.shape[axis] for axis in stacked), *part.shape[-2:])
-                totals.setdefault(n, np.empty(shape, np.float32))[
-                    tuple(region[axis] for axis in stacked)
-                ] = part
-    return [totals.get(n) for n in range(len(gauges))]
+        fields = zip(*parallel_map(read, list(np.ndindex(image.shape[:-2]))), strict=True)
+        return Grids(
+            *(
+                None if one[0] is None else np.reshape(one, image.shape[:-2] + one[0].shape)
+                for one in fields
+            )
+        )
 
 
 @dataclass(frozen=True)
-class LevelMap:
-    """The noise's weights, interpolated from a gauge's grids only when a region is needed."""
+class NoiseMap:
+    """A gauge's grids, which are brought to pixels only when a region is needed.
 
-    grids: Array
+    As an array, it is the noise's weights.
+    """
+
+    grids: Grids
     stride: int
     pixels: tuple[range, ...]
-    """The rows and the columns."""
+    """Along every axis."""
 
     is_lazy = True
 
     @classmethod
-    def of(cls, grids: Array, shape: Shape) -> "LevelMap":
-        return cls(grids, flats.survey_stride(shape[-2:]), tuple(map(range, shape[-2:])))
+    def of(cls, grids: Grids, shape: Shape) -> "NoiseMap":
+        return cls(grids, stride_for(shape[-2:]), tuple(map(range, shape)))
 
     @property
     def shape(self) -> Shape:
-        return (*self.grids.shape[:-2], *map(len, self.pixels))
+        return tuple(map(len, self.pixels))
 
-    def __getitem__(self, region: Region) -> "LevelMap":
-        pixels = tuple(axis[part] for axis, part in zip(self.pixels, region[-2:], strict=True))
-        return replace(self, grids=self.grids[region[:-2]], pixels=pixels)
+    def __getitem__(self, region: Region) -> "NoiseMap":
+        pixels = tuple(axis[part] for axis, part in zip(self.pixels, region, strict=True))
+        grids = Grids(*(None if one is None else one[region[:-2]] for one in self.grids))
+        return replace(self, grids=grids, pixels=pixels)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        weights = np.empty(self.shape, dtype or np.float32)
-        for plane in np.ndindex(self.shape[:-2]):
-            weights[plane] = flats.to_pixels(self.grids[plane] ** -2, self.stride, self.pixels)
-        return weights
+        assert self.grids.levels is not None
+        return self._at_pixels(self.grids.levels**-2).astype(dtype or np.float32, copy=False)
+
+    @property
+    def has_weights(self) -> bool:
+        return self.grids.levels is not None
+
+    @property
+    def streaks(self) -> Array | None:
+        return None if self.grids.streaks is None else self._at_pixels(self.grids.streaks)
+
+    def without_lines(self, values: Array) -> Array:
+        if self.grids.rows is None or self.grids.columns is None:
+            return values
+        down, across = (slice(axis.start, axis.stop) for axis in self.pixels[-2:])
+        return values - self.grids.rows[..., down, None] - self.grids.columns[..., None, across]
+
+    def _at_pixels(self, grid: Array) -> Array:
+        """Linear interpolation between the blocks' centres."""
+        for axis, pixels in zip((-1, -2), self.pixels[::-1], strict=False):
+            last = grid.shape[axis] - 1
+            places = ((np.arange(pixels.start, pixels.stop) - (SIDE - 1) / 2) / self.stride).clip(
+                0, last
+            )
+            before, share = (
+                places.astype(int),
+                np.float32(places % 1).reshape(-1, *[1] * (-1 - axis)),
+            )
+            steps = np.diff(grid, axis=axis, append=grid.take([last], axis)).take(before, axis)
+            steps *= share
+            grid = np.add(steps, grid.take(before, axis), out=steps)
+        return grid
+
+
+def _read_gauges(gauges: Sequence[Gauge | None], kind: Any, image: Image) -> list[Grids | None]:
+    channels = kind.channels_of(image) if isinstance(kind, ChannelNoise) else [image]
+    return [
+        one.grids(channel) if one else None for one, channel in zip(gauges, channels, strict=True)
+    ]
+
+
+def map_noise(gauges: Sequence[Gauge | None], kind: Any, volume: Volume) -> list[NoiseMap | None]:
+    """For each channel that has a gauge, from a few planes at a time. `kind` is the whole noise."""
+    stacked, shape = volume.axes[:-2], tuple(volume.shape[axis] for axis in volume.axes)
+    cuts = [Cut() if axis in stacked else None for axis in range(len(volume.shape))]
+    plane = np.prod([size for size, cut in zip(volume.shape, cuts, strict=True) if cut is None])
+    if not any(gauges) or plane > _LARGEST_PLANE or min(shape[-2:]) < SIDE:
+        return [None] * len(gauges)
+    regions = [block.core for block in Tiling.within(_LARGEST_PLANE, volume.shape, cuts).blocks()]
+    readings = volume.map(partial(_read_gauges, gauges, kind), regions)
+    totals: dict[int, Grids] = {}
+    for region, found in zip(
+        regions, track(readings, "Measuring the noise", len(regions)), strict=True
+    ):
+        for n, grids in enumerate(found):
+            if grids is None:
+                continue
+            if n not in totals:
+                totals[n] = Grids(
+                    *(
+                        None
+                        if one is None
+                        else np.empty(shape[:-2] + one.shape[len(stacked) :], one.dtype)
+                        for one in grids
+                    )
+                )
+            for total, part in zip(totals[n], grids, strict=True):
+                if total is not None:
+                    total[tuple(region[axis] for axis in stacked)] = part
+    return [NoiseMap.of(totals[n], shape) if n in totals else None for n in range(len(gauges))]

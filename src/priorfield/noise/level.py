@@ -1,4 +1,4 @@
-"""The level of noise, and how it rises with the signal, from the fine detail of flat blocks."""
+"""The level of white noise in measurements that are no picture, or whose weights are known."""
 
 from typing import NamedTuple
 
@@ -38,19 +38,19 @@ class Blocks(NamedTuple):
         # Where even these blocks hold texture, the finest coefficients hold the least of it.
         return float(np.sqrt(min(flat.fine.mean(), 1.15 * flat.finest.mean())))
 
-    def cautious_level(self) -> float:
-        """Lower still if the spectrum falls to its very end, since no noise has shown itself."""
-        level, flat = self.white_level(), self.flattest(0.1) if len(self.fine) else None
-        if flat is None or not level or flat.coarse.mean() < 2 * flat.fine.mean():
-            return level
-        return level * float(np.sqrt(min(flat.finest.mean() / flat.fine.mean(), 1)))
-
 
 def clipped_blocks(blocks: Array, extremes: tuple[float, float]) -> Array:
     """Which rows hide their noise: clamped air, saturated highlights and painted areas."""
     at_limits = np.count_nonzero((blocks <= extremes[0]) | (blocks >= extremes[1]), axis=-1)
     repeats = np.count_nonzero(blocks[..., 1:] == blocks[..., :-1], axis=-1)
     return (at_limits > 0.04 * blocks.shape[-1]) | (repeats > 0.8 * blocks.shape[-1])
+
+
+def too_small(shape: Shape) -> ValueError:
+    return ValueError(
+        f"an image of {format_shape(shape)} is too small to estimate its noise; give the level as "
+        "noise= (--noise), or check that its last two axes are the rows and the columns"
+    )
 
 
 def measure_blocks(
@@ -63,11 +63,7 @@ def measure_blocks(
             values.shape[-2:], np.minimum(2 * np.array(block) - (np.array(block) == 1), 32)
         ).any()
     ):
-        raise ValueError(
-            f"an image of {format_shape(values.shape)} is too small to estimate its noise; "
-            "give the level as noise= (--noise), or check that its last two axes are the rows "
-            "and the columns"
-        )
+        raise too_small(values.shape)
     chosen = spread(valid, block, _BLOCKS)
     blocks = patches_at(values, block, chosen)
     usable = ~clipped_blocks(blocks, (blocks.min(initial=np.inf), blocks.max(initial=-np.inf)))
@@ -82,38 +78,6 @@ def measure_blocks(
 
 def white_level(values: Array, valid: Array, weights: Array | None, block: Shape) -> float:
     return measure_blocks(values, valid, weights, block).white_level()
-
-
-def photon_curve(blocks: Blocks) -> tuple[float, float, float] | None:
-    """`sigma`, `gain` and `offset`, if the variance clearly rises in line with the signal."""
-    if len(blocks.means) < 600:
-        return None
-    # Bright pixels are rare in fluorescence, so the bins are half by number and half by value.
-    low, high = np.quantile(blocks.means, [0.002, 0.998])
-    edges = np.union1d(np.quantile(blocks.means, np.linspace(0, 1, 9)), np.linspace(low, high, 9))
-    bins = np.digitize(blocks.means, edges[1:-1])
-    groups = [Blocks(*(part[bins == n] for part in blocks)) for n in range(len(edges) - 1)]
-    groups = [group.flattest(0.3) for group in groups if len(group.means) >= 60]
-    roughness = [group.coarse.mean() / (group.fine.mean() or np.inf) for group in groups]
-    limit = min(2 * min(roughness, default=0) + 1, 4)
-    groups = [group for group, rough in zip(groups, roughness, strict=True) if rough < limit]
-    # Texture's spectrum goes on falling to its end.
-    groups = [group for group in groups if group.finest.mean() > 0.72 * group.fine.mean()]
-    if len(groups) < 4:
-        return None
-    means, variances = np.array([(group.means.mean(), group.fine.mean()) for group in groups]).T
-    # Below one photon the line bends, so the darkest bins must not dominate.
-    scales = variances + variances.mean() / 4
-    trust = np.ones(len(groups))
-    for _ in range(5):  # texture only ever raises a bin, so those above the line count for less
-        gain, dark = np.polyfit(means - means[0], variances, 1, w=trust / scales)
-        excess = (variances - dark - gain * (means - means[0])) / scales
-        trust = 1 / (1 + (np.maximum(excess, 0) / 0.15) ** 2)
-    if gain * np.ptp(means) <= 0.6 * abs(dark) or np.median(np.abs(excess)) > 0.15:
-        return None
-    # The line runs down to the darkest pixels, or to where little variance is left.
-    offset = max(means[0] - 3 * abs(dark) ** 0.5, means[0] + (variances[0] / 10 - dark) / gain)
-    return float(np.sqrt(dark + gain * (offset - means[0]))), float(gain), float(offset)
 
 
 def transmission_rate(line_integrals: Array, valid: Array, block: Shape) -> float:

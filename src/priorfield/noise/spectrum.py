@@ -1,6 +1,6 @@
 """Between a noise spectrum, its autocorrelation and its covariance over a patch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.fft
@@ -9,6 +9,29 @@ from priorfield.support.arrays import Array, Shape, format_shape
 
 # A little white noise keeps the empty frequencies of a spectrum from deciding the classes.
 _WHITE_SHARE = 0.01
+
+
+def _lags(side: int) -> Array:
+    """All that a periodic image of that side has on both sides of 0."""
+    return np.arange(-((side - 1) // 2), (side + 1) // 2)
+
+
+def _window(lags: Array, side: int) -> Array:
+    """An autocorrelation, cut or padded to that side."""
+    rows, columns = (_lags(min(side, length)) for length in lags.shape)
+    window = np.zeros((side, side))
+    window[np.ix_(rows, columns)] = lags[np.ix_(rows, columns)]
+    return window
+
+
+def rings(side: int) -> Array:
+    """For each frequency of a square, flat: the nearest whole number of cycles."""
+    return np.rint(np.hypot.outer(*[scipy.fft.fftfreq(side, 1 / side)] * 2)).astype(int).ravel()
+
+
+def ring_means(spectrum: Array) -> Array:
+    own = rings(len(spectrum))
+    return np.bincount(own, spectrum.ravel()) / np.maximum(np.bincount(own), 1)
 
 
 def autocorrelation(spectrum: Array, shape: Shape) -> Array:
@@ -25,10 +48,9 @@ def autocorrelation(spectrum: Array, shape: Shape) -> Array:
 
 def resampled(spectrum: Array, shape: Shape) -> Array:
     """A block's spectrum at the frequencies of an image of `shape`, with a mean of 1."""
-    side = len(spectrum)
-    lags = np.arange(1 - side // 2, side // 2)
+    rows, columns = (_lags(min(len(spectrum), side)) for side in shape)
     padded = np.zeros(shape, np.float32)
-    padded[np.ix_(lags, lags)] = scipy.fft.ifft2(spectrum).real[np.ix_(lags, lags)]
+    padded[np.ix_(rows, columns)] = scipy.fft.ifft2(spectrum).real[np.ix_(rows, columns)]
     powers = np.maximum(scipy.fft.fft2(padded / padded[0, 0]).real, 0)
     return powers / powers.mean()
 
@@ -41,13 +63,31 @@ class Correlation:
     """The autocorrelation in each channel, or `None` for white noise."""
     slices: tuple[float, ...] = ()
     """Between slices that are 1, 2, ... apart."""
+    mixing: Array | None = None
+    """If channels share noise, `planes` are of independent parts, and its rows are their shares in
+    each channel."""
 
     @property
     def is_white(self) -> bool:
-        return all(plane is None for plane in self.planes) and not self.slices
+        """Within a plane, and between channels."""
+        return all(plane is None for plane in self.planes) and self.mixing is None
+
+    def spectrum(self, side: int) -> Array:
+        """The channels' mean."""
+        lags = np.mean(
+            [_window(np.ones((1, 1)) if one is None else one, side) for one in self.planes], 0
+        )
+        return np.maximum(scipy.fft.fft2(lags).real, 0)
+
+    def filtered(self, gains: Array, factor: int = 1) -> tuple["Correlation", float]:
+        """After square `gains` on its power, at every `factor`-th pixel; and its new size."""
+        spectra = [Correlation((one,)).spectrum(len(gains)) * gains for one in self.planes]
+        lags = [scipy.fft.ifft2(one).real[::factor, ::factor] for one in spectra]
+        variance = np.mean([one[0, 0] for one in lags]) + 1e-6
+        return replace(self, planes=tuple(one / variance for one in lags)), float(variance**0.5)
 
     def covariance(self, patch: Shape, scales: Array | None = None) -> Array:
-        """Over a patch. With `scales`, it has independent channels with that much noise each."""
+        """Over a patch. With `scales`, it has channels with that much noise each."""
         depth, *sides = (1, 1, *patch)[-3:]
         rows, columns = np.indices(sides).reshape(2, -1)
         white = np.eye(len(rows))
@@ -59,7 +99,8 @@ class Correlation:
             plane = np.mean(planes, axis=0, dtype=np.float64)
         else:
             shared = np.broadcast_to(planes, (len(scales), *white.shape))
-            plane = np.einsum("cij,cd->icjd", shared, np.diag(scales**2))
+            shares = scales * (np.eye(len(scales)) if self.mixing is None else self.mixing)
+            plane = np.einsum("pij,pc,pd->icjd", shared, shares, shares)
             plane = plane.reshape(len(rows) * len(scales), -1)
         gaps = np.abs(np.subtract.outer(range(depth), range(depth)))
         powers, axes = np.linalg.eigh(np.r_[1, self.slices, np.zeros(depth)][gaps])
@@ -68,11 +109,17 @@ class Correlation:
         return (1 - _WHITE_SHARE) * whole + _WHITE_SHARE * np.diag(np.diag(whole))
 
     @property
-    def grain(self) -> float | None:
-        """The size of the noise's blotches in pixels, or `None` if it is white within planes."""
-        if all(plane is None for plane in self.planes):
-            return None
+    def grain(self) -> float:
+        """The size of the noise's blotches in pixels."""
         return float(np.sqrt(self.covariance((8, 8)).sum() / 64))
+
+    @property
+    def coarse_deficit(self) -> float:
+        """1 if its spectrum dips at the lowest frequencies, as CT's does, and 0 if it does not."""
+        if self.is_white:
+            return 0.0
+        powers = ring_means(self.spectrum(32))
+        return float(np.interp(powers[:2].mean() / powers[2:12].max(), (0.7, 0.9), (1, 0)))
 
     @property
     def white_equivalent(self) -> float:

@@ -5,8 +5,10 @@ import os
 import numpy as np
 
 from priorfield.estimator.engine import NUMBA
-from priorfield.images.hounsfield import is_hounsfield
-from priorfield.images.patches import patches_at, spread, spread_patches
+from priorfield.images.hounsfield import may_be_ct
+from priorfield.images.patches import spread_patches
+from priorfield.noise.bands import SIDE
+from priorfield.noise.channels import detail_covariance
 from priorfield.planning.scaling import scaled_to
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.loading import load_prior
@@ -14,7 +16,6 @@ from priorfield.priors.protocol import Prior
 from priorfield.support.arrays import Array
 from priorfield.support.outputs import PathLike
 
-_FAT = -40.0  # HU; a CT image has fat or air, while most other images have no negative values
 _CLOSE_SLICES = 1.3  # mm; farther apart, slices say too little about each other
 _COMPARED = 5  # the side of the patches on which priors are compared
 
@@ -47,27 +48,24 @@ def default_prior(
     unit: str | None,
     channels: int,
     spacing: float | None,
+    is_plain: bool,
 ) -> Prior:
-    """From a first guess `values`, with any channels first, whose slices are `spacing` apart."""
+    """From a first guess `values`, with any channels first, whose slices are `spacing` apart.
+
+    `photo-rgb` has been tuned only for noise that `is_plain`: white, and each channel's own.
+    """
     prior = _grey_prior(values, valid, unit, sigma)
     if prior.name == "ct" and spacing is not None and spacing <= _CLOSE_SLICES:
         volume = load_prior("ct-3d")
         return volume if values.shape[-3] >= volume.patch[0] else prior
-    if prior.name == "photo" and channels == 3 and _is_colour(values, np.minimum.reduce(valid)):
+    if (
+        prior.name == "photo"
+        and channels == 3
+        and is_plain
+        and _is_colour(values, np.minimum.reduce(valid))
+    ):
         return load_prior("photo-rgb")
     return prior
-
-
-def detail_covariance(channels: Array, valid: Array) -> Array:
-    """Between channels, of the step from one corner of a 4x4 block to the other."""
-    window = (min(4, channels.shape[-2]), min(4, channels.shape[-1]))
-    chosen = spread(valid, window, 20_000)
-    steps = []
-    for channel in channels:
-        patches = patches_at(channel, window, chosen).astype(np.float64)
-        halves = np.sign(np.indices(window).sum(axis=0) - (sum(window) - 2) / 2).ravel()
-        steps.append(patches @ halves)
-    return np.array(steps) @ np.transpose(steps) / max(len(chosen), 1)
 
 
 def _is_colour(channels: Array, valid: Array) -> bool:
@@ -78,14 +76,19 @@ def _is_colour(channels: Array, valid: Array) -> bool:
     return bool(alike and spreads.max() < 2 * spreads.min())
 
 
+def is_ct(values: Array, valid: Array, unit: str | None) -> bool:
+    block = tuple(min(side, SIDE) for side in values.shape[-2:])
+    return may_be_ct(unit, spread_patches(values, valid, block, 1000).mean(axis=1))
+
+
 def _grey_prior(values: Array, valid: Array, unit: str | None, sigma: float) -> Prior:
-    """`ct` for CT in HU, whether or not the unit is named, and `photo` for anything else."""
-    if unit:
-        return load_prior("ct" if is_hounsfield(unit) else "photo")
+    """`ct` for CT in HU, and `photo` for anything else. Without a unit, CT must also fit better."""
     photo = load_prior("photo")
-    patches = spread_patches(values, valid, (_COMPARED, _COMPARED), 1000)
-    if len(patches) == 0 or np.quantile(patches.mean(axis=1), 0.01) > _FAT:
+    if not is_ct(values, valid, unit):
         return photo
+    if unit or min(values.shape[-2:]) < _COMPARED:
+        return load_prior("ct")
+    patches = spread_patches(values, valid, (_COMPARED, _COMPARED), 1000)
     ct = load_prior("ct")
     fits = [_likelihood(prior, patches, sigma) for prior in (scaled_to(photo, values, valid), ct)]
     return ct if fits[1] > fits[0] else photo

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from priorfield.planning.choose_prior import detail_covariance
+from priorfield.noise.channels import principal_axes
 from priorfield.priors.loading import load_prior
 from priorfield.priors.protocol import Prior
 from priorfield.solvers.problem import Problem
@@ -26,9 +26,10 @@ class Components:
 
     @classmethod
     def of(cls, problem: Problem) -> "Components":
-        scales = problem.scales.channels
-        detail = detail_covariance((problem.y.T / scales).T, _real(problem))
-        return cls(np.linalg.eigh(detail)[1].T[::-1].astype(np.float32), scales)
+        scales, mixing = problem.scales.channels, problem.correlation.mixing
+        if mixing is None:
+            return cls(principal_axes((problem.y.T / scales).T, _real(problem)), scales)
+        return cls(np.linalg.qr(mixing.T)[0].T.astype(np.float32), scales)
 
     def prior(self, number: int, chosen: Prior) -> Prior:
         """One in absolute units, such as `ct`, fits only a mean of the channels."""
@@ -40,15 +41,19 @@ class Components:
         return np.tensordot(self.axes, (problem.y.T / self.scales).T, 1)
 
     def split(self, problem: Problem) -> Iterator[Problem]:
-        variances, planes = 1 / (problem.weights.T * self.scales**2).T, problem.correlation.planes
-        for axis, y in zip(self.axes, self.values(problem), strict=True):
-            own = planes[np.abs(axis).argmax() % len(planes)]
+        variances, shared = 1 / (problem.weights.T * self.scales**2).T, problem.correlation
+        for n, (axis, y) in enumerate(zip(self.axes, self.values(problem), strict=True)):
+            own = shared.planes[
+                np.abs(axis).argmax() % len(shared.planes) if shared.mixing is None else n
+            ]
             yield replace(
                 problem,
                 y=y,
                 weights=1 / np.tensordot(axis**2, variances, 1),
+                sigma=problem.sigma
+                * (1 if shared.mixing is None else float(np.linalg.norm(shared.mixing[n]))),
                 bounds=None,
-                correlation=replace(problem.correlation, planes=(own,)),
+                correlation=replace(problem.correlation, planes=(own,), mixing=None),
                 real=_real(problem),
             )
 

@@ -1,6 +1,7 @@
 """Measurements and their noise's weights in the solvers' order, from which blocks are read."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from priorfield.images.blocks import Region
 from priorfield.images.volume import SAMPLE_VALUES, Volume
 from priorfield.noise.channels import ChannelNoise
 from priorfield.noise.estimation import AnyNoise, each
+from priorfield.noise.gauge import NoiseMap
 from priorfield.planning.layout import Layout
 from priorfield.support.arrays import Array, is_dask, is_lazy, one_for_each
 
@@ -23,6 +25,8 @@ class Piece(NamedTuple):
     valid: Array
     weights: list[Array | None]
     """One for all the values, or one for each channel."""
+    maps: Sequence[NoiseMap | None] = ()
+    """Likewise, if the noise has lines or streaks."""
 
     @property
     def has_weight(self) -> Array | bool:
@@ -37,6 +41,7 @@ class Piece(NamedTuple):
 class Measured:
     volume: Volume
     weights: list[Any]
+    maps: Sequence[NoiseMap | None] = ()
 
     @classmethod
     def of(cls, layout: Layout, noise: AnyNoise) -> "Measured":
@@ -58,27 +63,38 @@ class Measured:
         found = [None if one.weights is None else arranged(one.weights) for one in each(noise)]
         return cls(layout.measurements, found)
 
-    def weights_in(self, region: Region) -> list[Any]:
-        """They may still be lazy."""
-        whole = region or (slice(None),) * len(self.volume.shape)
-        return [None if one is None else one[whole[-len(one.shape) :]] for one in self.weights]
+    def mapped(self, maps: Sequence[NoiseMap | None]) -> "Measured":
+        """With what gauges have read. The user's own weights stay."""
+        found = [one if one and one.has_weights else None for one in maps]
+        weights = [
+            new if old is None else old for old, new in zip(self.weights, found, strict=True)
+        ]
+        return replace(self, weights=weights, maps=maps)
 
-    def piece(self, region: Region, values: Any, weights: list[Any]) -> Piece:
+    def noise_in(self, region: Region) -> list[list[Any]]:
+        """The weights, which may still be lazy, and the maps."""
+        whole = region or (slice(None),) * len(self.volume.shape)
+        return [
+            [None if one is None else one[whole[-len(one.shape) :]] for one in part]
+            for part in (self.weights, self.maps)
+        ]
+
+    def piece(self, region: Region, values: Any, weights: list[Any], maps: list[Any]) -> Piece:
         """From what has been read of a region."""
         image = self.volume.image(values, region)
-        return Piece(image.data, image.valid, list(map(_in_memory, weights)))
+        return Piece(image.data, image.valid, list(map(_in_memory, weights)), maps)
 
     def read(self, region: Region = ()) -> Piece:
         return self.piece(
             region,
             self.volume.data[region or (slice(None),) * len(self.volume.shape)],
-            self.weights_in(region),
+            *self.noise_in(region),
         )
 
     @property
     def bare(self) -> "Measured":
         """It can still make a `piece`."""
-        return replace(self, volume=self.volume.bare, weights=[])
+        return replace(self, volume=self.volume.bare, weights=[], maps=())
 
     def sample(self, slice_axis: int | None) -> Piece:
         """All of small measurements. Otherwise windows of an image, or a few slices of a scan."""
@@ -87,7 +103,7 @@ class Measured:
             return self.read()
         if slice_axis is None:
             image, windows = self.volume.sample()
-            by_window = [list(map(_in_memory, self.weights_in(one))) for one in windows or ()]
+            by_window = [list(map(_in_memory, self.noise_in(one)[0])) for one in windows or ()]
             joined = [
                 None
                 if parts[0] is None

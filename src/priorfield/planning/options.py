@@ -10,6 +10,7 @@ import numpy as np
 from priorfield.estimator.passes import Effort
 from priorfield.noise.channels import ChannelNoise
 from priorfield.noise.estimation import AnyNoise, Noise
+from priorfield.noise.fitting import Known
 from priorfield.operators.protocol import Operator
 from priorfield.operators.wrappers import as_operator
 from priorfield.planning.devices import checked_device
@@ -46,8 +47,7 @@ class Keywords(TypedDict, total=False):
 class Options:
     operator: Operator | None
     noise: AnyNoise
-    level: float | None = None
-    """The standard deviation in a flat region, for noise whose kind is to be estimated."""
+    known: Known = Known()  # noqa: RUF009  (a tuple)
     prior: Prior | PathLike | None = None
     strength: Strength = 1.0
     keep: float = 0.0
@@ -89,7 +89,7 @@ class Options:
 
 
 def as_noise(noise: GivenNoise) -> AnyNoise:
-    if isinstance(noise, Noise):
+    if isinstance(noise, Noise | ChannelNoise):
         return noise
     if noise is None or (isinstance(noise, str) and noise == "auto"):
         return Noise()

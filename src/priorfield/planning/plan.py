@@ -6,22 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorfield.estimator.denoiser import Denoiser
+from priorfield.estimator.denoiser import Denoiser, Scale
 from priorfield.images.blocks import Cut
 from priorfield.images.fill import LOCAL_CELL
 from priorfield.images.header import Header
 from priorfield.images.patches import full_window
+from priorfield.images.resampling import shrink
 from priorfield.images.volume import Volume
 from priorfield.noise.estimation import each
-from priorfield.planning.choose_prior import default_prior, given_prior
+from priorfield.planning.choose_prior import default_prior, given_prior, is_ct
 from priorfield.planning.components import Components
 from priorfield.planning.options import Options
 from priorfield.planning.posing import Posed, Posing
-from priorfield.planning.scaling import measure_contrast, scaled_to, value_span
+from priorfield.planning.scaling import fitted_scale, measure_contrast, scaled_to, value_span
 from priorfield.planning.strength import check_strength
 from priorfield.priors.loading import public_name
 from priorfield.priors.protocol import Prior
 from priorfield.solvers.problem import Problem
+from priorfield.solvers.scales import content_scale, with_range
 from priorfield.support.arrays import Array
 
 _LOCAL_REACH = 32  # how far an iteration carries a pixel's influence, to within its tolerance
@@ -37,17 +39,28 @@ class Fit(NamedTuple):
 
     @classmethod
     def of(cls, prior: Prior, problem: Problem, guess: Array, options: Options) -> "Fit | None":
-        """`None` for an image without contrast, which sets no scale."""
-        if is_flat(problem, guess):
+        """`None` for an image without contrast, which sets no scale, or without noise."""
+        if is_flat(problem, guess) or (problem.is_direct and problem.sigma == 0):
             return None
         real = np.broadcast_to(problem.real, guess.shape)
         contrast = measure_contrast(guess, real)
-        prior = scaled_to(prior, guess, real).calibrated(contrast, problem.pixel_noise)
+        # A prior in arbitrary units has no pixel size of its own either.
+        is_free = prior.span is not None and problem.is_direct and prior.denoiser(options.effort)
+        scale = content_scale(problem) if is_free else Scale()
+        if is_free and prior.span:
+            factor = scale.factors[0]
+            gain, black = fitted_scale(
+                prior.span, shrink(guess, factor), real[..., ::factor, ::factor]
+            )
+            scale = with_range(scale, problem, black, gain * prior.span)
+            prior = prior.rescaled(gain, black)
+        else:
+            prior = scaled_to(prior, guess, real)
+        prior = prior.calibrated(contrast, problem.pixel_noise)
         denoiser = prior.with_channel_axis(0).denoiser(options.effort)
         if denoiser and problem.is_direct:
-            denoiser = denoiser.adapted(
-                problem.y, real, *problem.patch_noise(prior.patch, prior.channels)
-            )
+            noise = problem.patch_noise(prior.patch, prior.channels)
+            denoiser = replace(denoiser.adapted(problem.y, real, *noise), scale=scale)
         return cls(prior, contrast, denoiser)
 
 
@@ -76,18 +89,21 @@ class Plan:
     ) -> "Plan":
         problem, channels = sample.problem, header.length("c") * ("c" in header.axes)
         unit = header.unit if posing.operator.is_picture else posing.operator.unit
+        real = np.broadcast_to(problem.real, guess.shape)
         if options.prior is None:
-            real = np.broadcast_to(problem.real, guess.shape)
             spacing = header.steps.get("z") if posing.is_direct else None
-            prior = default_prior(guess, real, problem.image_noise, unit, channels, spacing)
+            is_plain = problem.correlation.is_white or not posing.is_direct
+            prior = default_prior(
+                guess, real, problem.image_noise, unit, channels, spacing, is_plain
+            )
         else:
             prior = given_prior(options.prior, unit, channels > 0)
         full_window(prior.patch, guess.shape)
-        check_strength(options.strength, options.operator is None, unit, sample.y)
+        check_strength(options.strength, options.operator is None, is_ct(guess, real, unit))
         if prior.denoiser(options.effort) is None:
             _refuse_unused(options, prior)
         plan = cls(options, header, posing, prior, value_span(*sample.piece[:2]))
-        if posing.is_direct and (problem.sigma == 0 or options.strength == 0):
+        if posing.is_direct and problem.sigma == 0:
             return plan
         if options.prior is None and posing.is_direct and channels > prior.channels:
             plan = replace(plan, components=Components.of(problem))
@@ -129,18 +145,33 @@ class Plan:
         """As it is used: scaled to the image, or to its first principal component."""
         return next((fit.prior for fit in self.fits if fit), self.chosen)
 
+    @property
+    def coarsest(self) -> int:
+        """The largest factor by which the image is shrunk."""
+        return max(
+            (max(fit.denoiser.scale.factors) for fit in self.fits if fit and fit.denoiser),
+            default=1,
+        )
+
     def cuts(self, axes: int) -> list[Cut]:
         """Blocks start on the priors' grids, and overlap by as far as a pixel's influence goes."""
         cuts = [Cut()] * (axes - 2) + [Cut(LOCAL_CELL)] * 2  # gaps are filled from cells that size
         is_one_sweep = self.options.method == "auto"
-        for prior in [fit.prior for fit in self.fits if fit] or [self.chosen]:
-            denoiser = prior.denoiser(self.options.effort) if is_one_sweep else None
-            own = denoiser.cuts if denoiser else [Cut(1, _LOCAL_REACH)] * len(prior.patch)
+        unfitted = Fit(self.chosen, 0, self.chosen.denoiser(self.options.effort))
+        for prior, _, denoiser in [fit for fit in self.fits if fit] or [unfitted]:
+            own = (
+                denoiser.cuts
+                if denoiser and is_one_sweep
+                else [Cut(1, _LOCAL_REACH)] * len(prior.patch)
+            )
             for axis, cut in enumerate(own, start=-len(own)):
                 cuts[axis] = Cut(
                     math.lcm(cuts[axis].step, cut.step), max(cuts[axis].margin, cut.margin)
                 )
-        return cuts
+        return [
+            *cuts[:-2],
+            *(Cut(one.step, one.margin + self.posing.reach(self.coarsest)) for one in cuts[-2:]),
+        ]
 
     def describe(self) -> str:
         options = self.options

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from priorfield.images.fill import local_mean
-from priorfield.images.hounsfield import is_hounsfield
 from priorfield.support.arrays import Array, non_negative
 
 Strength = float | Mapping[Any, float]
@@ -24,7 +23,7 @@ def _range_of(tissue: Any) -> tuple[float, float]:
     return TISSUES[tissue] if isinstance(tissue, str) else tissue
 
 
-def check_strength(strength: Strength, is_denoising: bool, unit: str | None, y: Array) -> None:
+def check_strength(strength: Strength, is_denoising: bool, is_ct: bool) -> None:
     if not isinstance(strength, Mapping):
         non_negative(strength, "strength")
         return
@@ -34,7 +33,7 @@ def check_strength(strength: Strength, is_denoising: bool, unit: str | None, y: 
         non_negative(value, "strength")
         if isinstance(name, str) and name not in TISSUES:
             raise ValueError(f"a tissue is a range or one of {', '.join(TISSUES)}, not {name!r}")
-        if isinstance(name, str) and not is_hounsfield(unit) and y.min() >= 0:
+        if isinstance(name, str) and not is_ct:
             raise ValueError(f"{name} is a range of HU, which this image is not in; give a range")
     ranges = sorted(_range_of(tissue) for tissue in strength)
     edges = np.ravel(ranges)

@@ -3,17 +3,23 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.ndimage import uniform_filter
 
 from priorfield.images.fill import fill_gaps, local_mean
 from priorfield.noise.estimation import Noise
 from priorfield.noise.level import white_level
 from priorfield.noise.spectrum import autocorrelation
 from priorfield.noise.stabilise import Stabiliser
+from priorfield.noise.streaks import REACH
 from priorfield.operators.protocol import Operator, Weigh
 from priorfield.planning.options import Limits
 from priorfield.support.arrays import Array, Shape
 
 _WIDEST_RATIO = 1e8  # of a weight to the median; beyond it nothing changes but the rounding
+
+_SPREAD_SIDE = 9  # of the local mean that tells how much noise to expect
+_LEAST_SPREAD = 0.6  # in less noise than this share, a lone photon would pass for detail
+_LIGHT_SIDE = 24  # of the regions whose mean is kept, at the scale of the content
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class Weighting:
         weights: Array | None,
     ) -> "Weighting":
         """From a sample. With no operator, the measurements are the pixels themselves."""
-        is_open = noise.sigma is None and not noise.gain
+        is_open = noise.sigma is None and not noise.follows_signal
         weigh = operator.weighting(y, known) if operator and is_open and weights is None else None
         weights = weigh(y, known) if weigh else weights
         median = 1.0
@@ -57,7 +63,7 @@ class Weighting:
             relative, block = own._relative(y, weights), (operator or Operator).noise_block
             sigma = white_level(y, known & (relative > 0), relative, block) / median**-0.5
         own = replace(own, noise=replace(noise, sigma=sigma, weights=None))
-        if not (known.any() and (noise.gain or (sigma and np.isfinite(noise.clipped).any()))):
+        if not (known.any() and own.noise.is_biased):
             return own
         if own.is_direct:
             return replace(own, stabiliser=Stabiliser(own.noise, y[known]))
@@ -72,8 +78,13 @@ class Weighting:
     def __call__(self, y: Array, known: Array, weights: Array | None) -> tuple[Array, Array]:
         """The values in which the noise is even, and their weights."""
         relative = self._relative(y, self.weigh(y, known) if self.weigh else weights)
+        if self.stabiliser:
+            # Few photons, clipping and a magnitude each leave less noise than elsewhere.
+            y = self.stabiliser.forward(y)
+            spreads = self.stabiliser.spread(local_mean(y, _SPREAD_SIDE))
+            return y, relative / np.maximum(spreads, _LEAST_SPREAD) ** 2
         if self.is_direct:
-            return self.stabiliser.forward(y) if self.stabiliser else y, relative
+            return y, relative
         if self.variance is not None:
             low, high = self.noise.clipped
             relative *= self.variance / self._variances(y, known) * (low < y) * (y < high)
@@ -86,8 +97,35 @@ class Weighting:
         low, high = self.stabiliser.forward(np.clip(limits, -1e100, 1e100)).clip(-1e38, 1e38)
         return float(low), float(high)
 
-    def inverse(self, x: Array) -> Array:
-        return self.stabiliser.inverse(x) if self.stabiliser else x
+    def reach(self, scale: int) -> int:
+        """How far a pixel's influence spreads here, before and after the solver."""
+        noise = self.noise
+        reaches = (
+            2 * bool(noise.outliers),
+            4 * REACH * noise.streaks,
+            _LIGHT_SIDE * scale * noise.follows_signal,
+        )
+        return sum(reaches) + _SPREAD_SIDE // 2 * noise.is_biased
+
+    def inverse(self, x: Array, y: Array, weights: Array | None, scale: int) -> Array:
+        """Back from the values in which the noise of the measurements `y` is even."""
+        if self.stabiliser is None:
+            return x
+        noise = self.noise
+        if noise.rician and weights is not None:  # its floor is in proportion to its level
+            roots = np.sqrt(self._relative(y, weights) * np.float32(self.median))
+            return self.stabiliser.inverse(x * roots) / roots
+        x = self.stabiliser.inverse(x)
+        if not noise.follows_signal:
+            return x
+        # Where the noise is as large as the signal, a small error in its model would lose or make
+        # light. So the mean of wide regions comes from the measurements, unless they are cut off.
+        variances, heights = noise.variance(x) + 1e-300, np.maximum(x - noise.offset, 0)
+        low, high = noise.clipped if noise.sigma else (-np.inf, noise.clipped[1])
+        is_whole = np.minimum(x - low, high - x).clip(0) ** 2 > 4 * variances
+        trust = (is_whole / (1 + heights**2 / variances / 10) ** 2).astype(np.float32)
+        lost, total = (_wide_mean(one, _LIGHT_SIDE * scale | 1) for one in (trust * (y - x), trust))
+        return (x + lost / np.maximum(total, 0.05)).clip(*noise.clipped)
 
     def _variances(self, y: Array, known: Array) -> Array:
         expected = local_mean(fill_gaps(y, known), 3) if y.ndim > 1 else y
@@ -104,3 +142,7 @@ class Weighting:
         if self.is_direct:  # a dropped pixel is filled in from its neighbours, and so is its weight
             return np.maximum(fill_gaps(relative, weights > 0, 1.0), 1 / _WIDEST_RATIO)
         return relative * (relative >= 1 / _WIDEST_RATIO)
+
+
+def _wide_mean(values: Array, side: int) -> Array:
+    return uniform_filter(uniform_filter(values, side, axes=(-2, -1)), side, axes=(-2, -1))

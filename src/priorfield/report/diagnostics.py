@@ -3,31 +3,32 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from priorfield.noise import flats
+from priorfield.noise import bands
 from priorfield.noise.estimation import Noise
-from priorfield.support.arrays import Array, rms
+from priorfield.noise.survey import cut, stride_for
+from priorfield.support.arrays import Array
 
 
 def plot_spectra(before: Array, after: Array, valid: Array, lowest: float) -> Figure | None:
     """The power spectrum in the flattest blocks above `lowest`, if there are any."""
-    if min(before.shape) < 2 * flats.SIDE or not valid.any():
+    if min(before.shape) < 2 * bands.SIDE:
         return None
-    extremes = before[valid].min(), before[valid].max()
-    scale = rms((before - after)[valid]) or 1.0
-    noisy, clean = (flats.survey(plane, valid, extremes, scale) for plane in (before, after))
-    usable = noisy.usable & (noisy.means > lowest)
+    usable = cut(valid, stride_for(valid.shape)).all(axis=-1)
+    noisy, clean = (
+        cut(one, stride_for(valid.shape))[usable].astype(np.float64) for one in (before, after)
+    )
+    usable = (noisy.mean(axis=1) > lowest) & (np.ptp(noisy, axis=1) > 0)
     if not usable.any():
         return None
-    energies = clean.powers[usable].sum(axis=1)
-    flat = energies <= np.quantile(energies, 0.2)
-    rings = np.rint(flats.RADII).astype(int)
-    shown = np.arange(1, flats.SIDE // 2 + 1)
+    energies = clean.var(axis=1)
+    flat = usable & (energies <= np.quantile(energies[usable], 0.2))
     figure = Figure((5, 4), layout="constrained")
     axes = figure.add_subplot(xlabel="Cycles per pixel", ylabel="Power")
-    for name, blocks in (("before", noisy), ("after", clean)):
-        power = scale**2 * blocks.powers[usable][flat].mean(axis=0, dtype=np.float64)
-        means = np.bincount(rings, power) / np.bincount(rings)
-        axes.plot(shown / flats.SIDE, means[shown], marker=".", label=name)
+    for name, blocks in (("before", noisy[flat]), ("after", clean[flat])):
+        powers = bands.band_powers(blocks - blocks.mean(axis=1, keepdims=True)).mean(axis=0)
+        rings = bands.RING_OF[1:] - 1
+        means = np.bincount(rings, powers) / np.bincount(rings)
+        axes.plot(bands.RINGS[1:-1], means[:-1], marker=".", label=name)
     axes.set_ylim(bottom=0)
     axes.legend()
     return figure

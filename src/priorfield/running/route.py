@@ -1,6 +1,7 @@
 """The one route from measurements to a result: decide, and then run each block."""
 
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,13 +12,17 @@ import numpy as np
 from priorfield.images.blocks import Block, Cut, Region, Tiling, region_shape
 from priorfield.images.volume import SAMPLE_VALUES
 from priorfield.noise.channels import ChannelNoise
-from priorfield.noise.estimation import AnyNoise, each, measure_weights
+from priorfield.noise.estimation import AnyNoise, each
+from priorfield.noise.fitting import Known
+from priorfield.noise.gauge import map_noise
+from priorfield.planning.checking import misfit
 from priorfield.planning.devices import device_of, on_device
 from priorfield.planning.layout import Layout
 from priorfield.planning.measured import Measured
 from priorfield.planning.options import Options
 from priorfield.planning.plan import Plan
 from priorfield.planning.posing import Posed, Posing
+from priorfield.planning.settling import is_open
 from priorfield.running.run import run
 from priorfield.solvers.result import Estimate, Result
 from priorfield.support.arrays import Array, Shape, is_dask
@@ -63,11 +68,29 @@ class Route:
     def decide(cls, y: Any, options: Options) -> "Route":
         layout = Layout.of(y, options.operator, options.channel_axis)
         is_cut = _is_cut(layout, options)
-        with _on_its_device(options, y):
-            posing, measured, sample = Posing.decide(layout, options, is_cut)
+        is_told = options.known != Known() or any(
+            one.gain or not is_open(one) for one in each(options.noise)
+        )
+
+        def attempt(factor: float) -> tuple[Route, float]:
+            own = replace(options, known=options.known._replace(factor=factor))
+            posing, measured, sample = Posing.decide(layout, own, is_cut)
             guess = sample.problem.first_guess()
-            plan = Plan.decide(options, measured.volume.header, posing, sample, guess)
-        return cls(plan, layout, measured, is_cut, None if is_cut else (sample, guess))
+            plan = Plan.decide(own, measured.volume.header, posing, sample, guess)
+            route = cls(plan, layout, measured, is_cut, None if is_cut else (sample, guess))
+            return route, 1.0 if is_told else misfit(plan, sample.problem)
+
+        with _on_its_device(options, y):
+            route, factor = attempt(1.0)
+            if factor != 1:
+                route, factor = attempt(factor)
+        if factor != 1:
+            message = (
+                f"in a trial, flat regions varied by {factor:.2g} times the noise that was found, "
+                "even after a refit; look at the result, and give the level if it is wrong"
+            )
+            warnings.warn(message, stacklevel=3)
+        return route
 
     @classmethod
     def following(cls, plan: Plan, y: Any) -> "Route":
@@ -79,11 +102,7 @@ class Route:
         measured = Measured.of(layout, posing.noise if is_spread else options.noise)
         if any(posing.gauges):
             with using_threads(options.threads):
-                found = measure_weights(posing.gauges, measured.volume)
-            pairs = zip(measured.weights, found, strict=True)
-            measured = replace(
-                measured, weights=[new if old is None else old for old, new in pairs]
-            )
+                measured = measured.mapped(map_noise(posing.gauges, posing.noise, measured.volume))
         return cls(plan, layout, measured, _is_cut(layout, options))
 
     def solve(self) -> Result[Any]:
@@ -121,7 +140,7 @@ class Route:
             if own is None and weights is not None:
                 own = self.layout.outward(weights, posing.by_channel)
             noises.append(replace(one.noise, weights=own))
-        return ChannelNoise(noises) if posing.by_channel else noises[0]
+        return noises[0] if posing.channels is None else posing.channels.replaced(noises)
 
     def tiling(self, most: int) -> Tiling:
         """Of the image, with at `most` so many values in a block."""
@@ -160,7 +179,7 @@ class Route:
         shared, pieces = dask.delayed(worker, traverse=False), np.empty(tiling.counts, object)
         for place, block in zip(np.ndindex(pieces.shape), tiling.blocks(), strict=True):
             region = worker.region(block)
-            core = shared(block, y[region], self.measured.weights_in(region))[0]
+            core = shared(block, y[region], *self.measured.noise_in(region))[0]
             pieces[place] = dask.array.from_delayed(core, region_shape(block.core), np.float32)
         return dask.array.block(pieces.tolist())
 
@@ -178,7 +197,7 @@ class Worker:
         return block.outer if axis is None else self._measured.slab(axis, block.outer[0])
 
     def __call__(self, block: Block, *read: Any) -> Estimate:
-        """Dask has `read` the values and the weights already."""
+        """Dask has `read` the values and the noise already."""
         region, plan = self.region(block), self._plan
         piece = self._measured.piece(region, *read) if read else self._measured.read(region)
         with listening(lambda *_: None), _on_its_device(plan.options):

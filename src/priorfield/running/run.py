@@ -22,15 +22,17 @@ def run(
     """It depends on nothing else. `guess` is the problem's first, if that is at hand."""
     problem, options = posed.problem, plan.options
     guess = problem.first_guess() if guess is None else guess
-    if not plan.fits or is_flat(problem, guess):
-        x = _framed(plan, posed, posed.y if problem.is_direct else guess)
+    # False colours stand for `posed.y`. Otherwise that is the image, with its outliers mended.
+    noisy = posed.piece.values if plan.posing.palette or options.strength == 0 else posed.y
+    if not plan.fits or is_flat(problem, guess) or (problem.is_direct and options.strength == 0):
+        x = _framed(plan, posed, noisy if problem.is_direct else guess)
         return Estimate(x, [] if options.method == "map" else None)
     strengths = pixel_strengths(options.strength, posed.y)
 
     def finished(x: Array) -> Array:
-        x = plan.posing.inverse(x)
+        x = plan.posing.inverse(x, posed, plan.coarsest)
         if options.keep:
-            x = x + np.float32(options.keep) * posed.known * (posed.y - x)
+            x = x + np.float32(options.keep) * np.where(posed.known, noisy - x, 0)
         return _framed(plan, posed, x)
 
     def report(x: Array) -> None:
@@ -69,7 +71,7 @@ def _solve(
 
 def _framed(plan: Plan, posed: Posed, x: Array) -> Array:
     """What the user asked for, with padding, and any exact pixels, as they were."""
-    operator, limits, (values, valid, _) = posed.problem.operator, plan.options.limits, posed.piece
+    operator, limits, (values, valid, *_) = posed.problem.operator, plan.options.limits, posed.piece
     x = operator.framed(x).astype(np.float32)
     if limits is not None:
         x.clip(*limits, out=x)
@@ -80,6 +82,6 @@ def _framed(plan: Plan, posed: Posed, x: Array) -> Array:
         if plan.options.operator is not None:
             kept &= np.isfinite(values)
         if operator.is_diagonal and posed.problem.sigma == 0 and limits is None:
-            kept |= posed.known
+            kept |= posed.known & (posed.y == values)
         np.copyto(x, values, where=kept)
     return x

@@ -1,6 +1,7 @@
 """The default estimator for a mixture: passes of the widened prior, each narrower than the last."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ from scipy.ndimage import gaussian_filter
 
 from priorfield.estimator.denoiser import Denoiser
 from priorfield.estimator.engine import current_engine
+from priorfield.noise.streaks import restreaked
 from priorfield.operators.protocol import Coverage
 from priorfield.solvers.problem import Callback, Problem
 from priorfield.solvers.result import Estimate
+from priorfield.solvers.scales import denoise_at_scales
 from priorfield.support.arrays import Array
 from priorfield.support.progress import track
 
@@ -54,16 +57,19 @@ def anneal_noise(
     problem: Problem, denoiser: Denoiser, strength: Array | float, callback: Callback
 ) -> Estimate:
     """Denoising, by the prior's own schedule."""
-    noise, sigma, levels = problem.patch_noise(denoiser.prior.patch, denoiser.prior.channels)
-    if isinstance(strength, np.ndarray):
-        levels = np.sqrt(np.maximum(strength, 1)) * (1 if levels is None else levels)
+    weakest = np.maximum(strength, 1) if isinstance(strength, np.ndarray) else strength
+    if problem.streaks is None:
+        x = denoise_at_scales(problem, denoiser, weakest)
     else:
-        sigma *= math.sqrt(strength)
-    x = denoiser(problem.y, noise, sigma, levels)
-    if denoiser.is_tuned and (grain := problem.correlation.grain) is not None:
+        y = restreaked(problem.y, -problem.streaks)
+        noise = y - denoise_at_scales(replace(problem, y=y), denoiser, weakest)
+        x = problem.y - restreaked(noise, problem.streaks)
+    if denoiser.is_tuned and (share := problem.correlation.coarse_deficit):
         # CT noise has little power at scales beyond a patch, so what was removed there is signal.
-        scale = 2.5 * np.clip(grain, 1, 2.4)
-        x += gaussian_filter(problem.real * (problem.y - x), scale, truncate=3, axes=(-2, -1))
+        scale = 2.5 * np.clip(problem.correlation.grain, 1, 2.4)
+        x += share * gaussian_filter(
+            problem.real * (problem.y - x), scale, truncate=3, axes=(-2, -1)
+        )
     if isinstance(strength, np.ndarray):
         # Noise left in by a weak filter would pass for texture, and spread to the next tissue.
         x += np.maximum(1 - strength, 0) * (problem.y - x)

@@ -45,6 +45,8 @@ class Problem:
     is_direct: bool = False
     """Whether the measurements are the pixels, so that a denoiser solves it by itself."""
     scales: Scales = Scales()  # noqa: RUF009  (a tuple)
+    streaks: Array | None = None
+    """For denoising, the noise's direction at each pixel, as `restreaked` takes it."""
 
     def measure_scales(self) -> Scales:
         if self.operator.is_diagonal:

@@ -114,6 +114,11 @@ def using_threads(threads: int | None = None) -> Iterator[None]:
         _limit.reset(token)
 
 
+def _start_worker() -> None:
+    _limit.set(1)  # the pool has all the threads already
+    _make_this_thread_serial()
+
+
 def parallel_map(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
     """`map`, in order, on the threads allowed."""
     threads = min(thread_count(), len(items))
@@ -121,7 +126,7 @@ def parallel_map(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iter
         if threads <= 1:
             yield from map(work, items)
             return
-        pool = ThreadPoolExecutor(threads, initializer=_make_this_thread_serial)
+        pool = ThreadPoolExecutor(threads, initializer=_start_worker)
         try:
             yield from pool.map(work, items)
         finally:

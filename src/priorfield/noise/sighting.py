@@ -1,0 +1,229 @@
+"""The noise of single planes, as the network reads it."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
+from priorfield.images.fill import fill_gaps
+from priorfield.images.image import Image
+from priorfield.noise import bands, network
+from priorfield.noise.lines import line_offsets
+from priorfield.noise.model import NoiseModel
+from priorfield.noise.spikes import Spikes
+from priorfield.noise.streaks import STRONGEST
+from priorfield.noise.survey import stride_for, survey
+from priorfield.support.arrays import Array
+from priorfield.support.threads import parallel_map
+
+_SPECTRUM_SIDE = 64
+_SIGHTED_PIXELS, _MOST_PLANES = 6 * 512**2, 24
+_STREAK_REACH = 20  # pixels, over which the direction is averaged
+_STREAK_GAIN = 3.4  # 2 for a cosine, and more since streaks are narrower than that and than a band
+_COARSE_SHARE = 0.3  # of the noise's power, at least, by which a block is judged to be flat
+_FLAT = 1.25
+_DOUBT = 10  # flat blocks that the network's own level counts as
+_TRUST_REACH = 24  # pixels
+_WHITE = 0.12  # the RMS of a spectrum's log, below which a filter gains nothing from it
+
+
+class Sighting(NamedTuple):
+    """The first seven are on the grid of blocks."""
+
+    variances: Array
+    observed: Array
+    """What they would be, were all the fine detail noise."""
+    means: Array
+    """Without the spikes, and with them."""
+    counted: Array
+    """Whether a block is valid and not constant."""
+    trust: Array
+    """How much of it is noise, on any scale."""
+    likeness: Array
+    """From 0 to 1: how like the noise's spectrum that of the flattest blocks around is."""
+    streaks: Array
+    """Complex: the power at the angle `a` has the factor `exp(Re(streaks exp(-2ia)))`."""
+    shape: Array
+    """The log of the spectrum by band, for a variance of 1."""
+    verdicts: network.Verdicts
+    lines: tuple[Array, Array]
+    stride: int
+
+    @classmethod
+    def of(
+        cls, plane: Array, valid: Array, has_lines: bool = True, is_difference: bool = False
+    ) -> "Sighting":
+        """With `has_lines`, any offsets of rows and columns are taken out first."""
+        plane = fill_gaps(plane, valid)
+        rows, columns = (np.zeros(side, np.float32) for side in plane.shape)
+        if has_lines:
+            rows, columns = line_offsets(plane)
+        if rows.any() or columns.any():
+            plane = plane - rows[:, None] - columns
+        stride = stride_for(plane.shape)
+        found = survey(plane, valid, Spikes.of(plane), stride)
+        inputs = *found[:4], [min(stride, bands.SIDE), is_difference]
+        reading = network.read(
+            network.shipped(), *(np.asarray(one, np.float32)[None] for one in inputs)
+        )
+        levels, blurred, sharpening, verdicts, trust = (one[0] for one in reading)
+        counted, blurred = found.usable & found.varies, blurred[: -bands.COARSE]
+        residuals = found.logs[..., : -bands.COARSE] - blurred - levels[..., None]
+        shape = np.r_[np.log(np.exp(blurred[bands.RING_OF[1:] == 1]).mean()), blurred] + sharpening
+        total = np.log(np.exp(shape) @ bands.memberships(_SPECTRUM_SIDE).mean(axis=1))
+        variances = np.exp(levels.astype(np.float64) + total) * found.scale**2
+        coarse, fine = _ratios(residuals, blurred)
+        likeness = _likeness(coarse / fine, trust * counted, stride)
+        observed = fine * variances
+        # Blocks are chosen by their coarse power and measured by the fine, which has no bias.
+        flat = counted & found.is_plain & (coarse < _FLAT) & (fine < _FLAT**2)
+        variances *= min((fine[flat].sum() + _DOUBT) / (np.count_nonzero(flat) + _DOUBT), 1.05)
+        return cls(
+            variances,
+            observed,
+            found.means,
+            counted,
+            trust * counted * likeness,
+            likeness,
+            _streaks(residuals, blurred, trust * counted, stride),
+            shape - total,
+            network.Verdicts(*verdicts.tolist()),
+            (rows, columns),
+            stride,
+        )
+
+    @property
+    def places(self) -> Array:
+        """Of the blocks, from 0 to 1 down and across."""
+        return np.indices(self.counted.shape) / np.reshape(self.counted.shape, (2, 1, 1))
+
+    def relative_levels(self, noise: NoiseModel, is_wary: bool) -> Array:
+        """Each block's standard deviation, as a multiple of what `noise` gives at its mean.
+
+        If it `is_wary` of texture, a region with another spectrum is no louder than usual.
+        """
+        expected = noise.variance(self.means[int(not noise.outliers)])
+        # A block holds few photons or none, where there is less than this.
+        floor = (noise.gain / 10) ** 2 + 1e-300
+        logs = np.log((self.variances + floor) / (expected + floor)) / 2
+        if noise.follows_signal:
+            # A block that a bright spot fills says little of the noise beside it.
+            trust, doubt = self.trust + 1e-30, self.trust.mean() / 20 + 1e-30
+            total, weight = (
+                gaussian_filter(one, _TRUST_REACH / self.stride) for one in (trust * logs, trust)
+            )
+            logs = (trust * logs + doubt * total / (weight + doubt)) / (trust + doubt)
+        if is_wary:
+            usual = np.average(logs, weights=self.trust + 1e-30)
+            logs = np.minimum(logs, usual + self.likeness * (logs - usual))
+        return np.exp(fill_gaps(logs, self.counted).clip(-8, 8)).astype(np.float32)
+
+
+def _ratios(residuals: Array, shape: Array) -> Array:
+    """Each block's power over the noise's, in the coarse bands and in the fine ones."""
+    powers = np.exp(shape) * bands.memberships(bands.SIDE)[1:].mean(axis=1)
+    rings = bands.RING_OF[1:]
+    is_fine = (np.cumsum(np.bincount(rings, powers)) > _COARSE_SHARE * powers.sum())[rings - 1]
+    is_fine |= rings == rings[-1]
+    parts = powers * np.array([~is_fine, is_fine])
+    return np.moveaxis(np.exp(residuals.clip(max=20)) @ (parts.T / parts.sum(axis=1)), -1, 0)
+
+
+def _likeness(slopes: Array, trust: Array, stride: int) -> Array:
+    """Near 0 where even the flattest blocks have more coarse power than noise, as in grass."""
+    total, weight = (
+        gaussian_filter(one, _TRUST_REACH / stride) for one in (trust * np.log(slopes), trust)
+    )
+    excess = total / (weight + 1e-30)
+    excess -= np.quantile(excess, 0.2, weights=trust + 1e-30, method="inverted_cdf")
+    return 1 / (1 + (excess.clip(0) / np.log(_FLAT)) ** 6)
+
+
+def _streaks(residuals: Array, shape: Array, trust: Array, stride: int) -> Array:
+    """From the logs of the blocks' powers over the noise's, in the blocks that hold little else."""
+    rings = bands.RING_OF[1:]
+    # Each ring counts by its power, so that the frequencies that the noise lacks do not.
+    emphasis = (
+        np.exp(np.bincount(rings, shape) / np.bincount(rings).clip(1))[rings]
+        * (rings > 1)
+        * (rings < 7)
+    )
+    ratios = np.exp(residuals.clip(max=2)) * (emphasis / emphasis.sum())
+    total = ratios.sum(axis=-1)
+    weights = np.sqrt(trust) / (1 + (total / 1.5) ** 8)
+    turned, total = (
+        gaussian_filter(weights * one, _STREAK_REACH / stride)
+        for one in (ratios @ np.exp(2j * bands.ANGLES[1:]), total)
+    )
+    streaks = _STREAK_GAIN * turned / (total + weights.mean() / 5 + 1e-30)
+    streaks -= np.average(streaks, weights=weights + 1e-30)  # that much is in the spectrum
+    return (streaks / np.maximum(np.abs(streaks) / STRONGEST, 1)).astype(np.complex64)
+
+
+class Sightings(dict[Any, Sighting]):
+    """By plane, of a few from all through an image that show anything."""
+
+    @classmethod
+    def of(cls, image: Image, is_difference: bool = False) -> "Sightings":
+        most = min(max(_SIGHTED_PIXELS // math.prod(image.shape[-2:]), 1), _MOST_PLANES)
+        planes = [n for n in np.ndindex(image.shape[:-2]) if _varies(image.data[n], image.valid[n])]
+        step = max(math.ceil(len(planes) / most), 1)
+        planes = planes[step // 2 :: step]
+
+        def sighted(has_lines: bool) -> Sightings:
+            def sight(n: Any) -> Sighting:
+                return Sighting.of(image.data[n], image.valid[n], has_lines, is_difference)
+
+            pairs = zip(planes, parallel_map(sight, planes), strict=True)
+            return cls({n: one for n, one in pairs if one.counted.any()})
+
+        seen = sighted(has_lines=True)
+        # A camera's lines are in every plane, so those of a few belong to their scenes.
+        return sighted(has_lines=False) if 0 < 2 * seen._lined < len(seen) else seen
+
+    @property
+    def _lined(self) -> int:
+        return sum(any(map(np.any, one.lines)) for one in self.values())
+
+    @property
+    def has_lines(self) -> bool:
+        return self._lined > 0
+
+    def joined(self, name: str) -> Array:
+        """A field of all the blocks that count."""
+        parts = [getattr(one, name)[..., one.counted] for one in self.values()]
+        return np.concatenate(parts, axis=-1)
+
+    def _mean(self, name: str) -> Array:
+        weights = [one.counted.sum() for one in self.values()]
+        return np.average([getattr(one, name) for one in self.values()], 0, weights)
+
+    @property
+    def verdicts(self) -> network.Verdicts:
+        """As booleans."""
+        return network.Verdicts(*(self._mean("verdicts") > 0).tolist())
+
+    @property
+    def means(self) -> Array:
+        """Of the blocks, without any outliers."""
+        return self.joined("means")[0 if self.verdicts.has_outliers else 1]
+
+    @property
+    def shape(self) -> Array:
+        return self._mean("shape")
+
+    @property
+    def is_band_pass(self) -> bool:
+        rings = np.bincount(bands.RING_OF, self.shape) / np.bincount(bands.RING_OF)
+        return bool(rings[0] < rings[1:5].max() - _WHITE and np.ptp(rings) > 4 * _WHITE)
+
+    @property
+    def spectrum(self) -> Array | None:
+        """Square, or `None` for white noise."""
+        spectrum = bands.spectrum_from(self.shape, _SPECTRUM_SIDE)
+        return spectrum / spectrum.mean() if np.log(spectrum).std() > _WHITE else None
+
+
+def _varies(plane: Array, valid: Array) -> bool:
+    return bool(plane.max(initial=-np.inf, where=valid) > plane.min(initial=np.inf, where=valid))
