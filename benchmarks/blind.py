@@ -150,6 +150,6 @@ def phantom(setup: Setup) -> None:
         before, after = (
             ndimage.uniform_filter((one.data - smooth) ** 2, 33) for one in (scan, pf.denoise(scan))
         )
-        shares.append(np.sqrt(after / before)[inside])
+        shares.append(np.sqrt(after[inside] / before[inside]))
     low, middle, high = np.quantile(np.concatenate(shares), [0.05, 0.5, 0.95])
     table("Noise left", "95th over 5th percentile")(f"{middle:.2f}", f"{high / low:.2f}")

@@ -182,6 +182,12 @@ def test_clean_images_are_left_alone(capsys, tmp_path):
     assert_array_equal(np.load(tmp_path / "y.npy"), np.float32(x))
 
 
+def test_a_test_chart_is_no_noise(rng):
+    x = np.kron(rng.integers(0, 255, (6, 6)), np.ones((40, 40)))
+    x[80:160, 80:160] = 255 * (rng.random((80, 80)) < 0.5)
+    assert_array_equal(pf.denoise(x), x)
+
+
 def test_a_known_camera_is_believed(cells, rng, capsys, tmp_path):
     y = noisy(100 + 3.0 * rng.poisson(20 * cells), 4)
     found = pf.solve(y, noise=pf.Noise(gain=3, offset=100)).noise

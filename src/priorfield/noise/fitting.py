@@ -75,8 +75,10 @@ def fit_channel(image: Image, known: Known, shape: Shape) -> ChannelFit:
         is_wary &= not (seen.is_band_pass or noise.rician)
         levels = [one.relative_levels(noise, is_wary)[one.counted] for one in seen.values()]
         # Texture can raise the level a little where no block is flat, so there it takes more.
-        is_uneven = _ratio(np.concatenate(levels), seen.joined("trust") ** is_wary) > EVEN
-        is_uneven |= _ratio(np.concatenate(levels), np.ones_like(seen.means)) > EVEN**2
+        # A law is only near the truth, so beside one it takes more too.
+        even = EVEN ** (1 + noise.follows_signal)
+        is_uneven = _ratio(np.concatenate(levels), seen.joined("trust") ** is_wary) > even
+        is_uneven |= _ratio(np.concatenate(levels), np.ones_like(seen.means)) > even * EVEN
         if is_wary and not (level or known.gain) and _is_texture(seen, noise):
             faintest = np.quantile(seen.joined("observed"), 0.05) * np.exp(seen.shape.min())
             noise, is_uneven = (

@@ -8,7 +8,7 @@ from priorfield.noise.model import NoiseModel
 from priorfield.support.arrays import Array
 
 _WORTH_A_TERM = 0.6  # a term must leave at most this share of the misfit of the law without it
-_NEGLIGIBLE = 0.07**2  # a misfit in the log of the variance that costs a filter nothing
+_NEGLIGIBLE = 0.1**2  # a misfit in the log of the variance that costs a filter nothing
 _FULL_SPECKLE = 1.3  # with room for error: the variance of speckle is at most its squared mean
 DIM_SIDE = 5
 _FAINT_END = (
@@ -99,7 +99,10 @@ def fit_law(
         is_few = np.median(means) - least < 20 * counts.terms[1]
         if is_few and _WORTH_A_TERM * (counts.misfit + _NEGLIGIBLE) < law.misfit + _NEGLIGIBLE:
             law = counts
-    return _continued(law, max(least, dimmest + 3 * law.terms[0] ** 0.5 / DIM_SIDE))
+    constant, slope, _ = law.terms
+    # Only read noise takes pixels far below where the variance would reach 0.
+    has_read_noise = constant + slope * (least - law.origin) < -(slope**2)
+    return _continued(law, dimmest + 3 * constant**0.5 / DIM_SIDE if has_read_noise else least)
 
 
 def _continued(law: Law, least: float) -> NoiseModel:

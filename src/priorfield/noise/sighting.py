@@ -22,6 +22,7 @@ _SIGHTED_PIXELS, _MOST_PLANES = 6 * 512**2, 24
 _STREAK_REACH = 20  # pixels, over which the direction is averaged
 _STREAK_GAIN = 3.4  # 2 for a cosine, and more since streaks are narrower than that and than a band
 _COARSE_SHARE = 0.3  # of the noise's power, at least, by which a block is judged to be flat
+_DRAWN = 0.01  # of the blocks
 _FLAT = 1.25
 _DOUBT = 10  # flat blocks that the network's own level counts as
 _TRUST_REACH = 24  # pixels
@@ -49,6 +50,8 @@ class Sighting(NamedTuple):
     verdicts: network.Verdicts
     lines: tuple[Array, Array]
     stride: int
+    is_constant: Array
+    """For each block."""
 
     @classmethod
     def of(
@@ -91,12 +94,19 @@ class Sighting(NamedTuple):
             network.Verdicts(*verdicts.tolist()),
             (rows, columns),
             stride,
+            found.usable & ~found.varies,
         )
 
     @property
     def places(self) -> Array:
         """Of the blocks, from 0 to 1 down and across."""
         return np.indices(self.counted.shape) / np.reshape(self.counted.shape, (2, 1, 1))
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether much of it is exactly flat, at more values than a mask and clipping explain."""
+        counts = np.unique(self.means[0][self.is_constant], return_counts=True)[1]
+        return bool(np.sort(counts)[:-3].sum() > _DRAWN * self.counted.size)
 
     def relative_levels(self, noise: NoiseModel, is_wary: bool) -> Array:
         """Each block's standard deviation, as a multiple of what `noise` gives at its mean.
@@ -176,7 +186,7 @@ class Sightings(dict[Any, Sighting]):
                 return Sighting.of(image.data[n], image.valid[n], has_lines, is_difference)
 
             pairs = zip(planes, parallel_map(sight, planes), strict=True)
-            return cls({n: one for n, one in pairs if one.counted.any()})
+            return cls({n: one for n, one in pairs if one.counted.any() and not one.is_drawn})
 
         seen = sighted(has_lines=True)
         # A camera's lines are in every plane, so those of a few belong to their scenes.

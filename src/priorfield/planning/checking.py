@@ -15,7 +15,7 @@ _SIDE = 96
 _FEWEST_BLOCKS = 40
 _FLATTEST = 0.3  # of the blocks
 # Ratios of standard deviations to the noise's, in the flattest blocks.
-_USUAL = 0.7, 1.35
+_USUAL = 0.56, 1.35
 _MUCH_REMOVED = 0.55
 _AGREEING = 0.06  # the share by which the fine detail of noise differs from all of it
 
