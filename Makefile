@@ -34,8 +34,9 @@ benchmark: .venv/has-benchmarks
 priors: .venv/has-torch
 	$(BIN)/python recipes/shipped_priors.py --data $(DATA)
 
-noise-network: .venv/has-torch
+noise-network: .venv/has-benchmarks
 	$(BIN)/python -m recipes.noise_network --data $(DATA)
+	$(BIN)/python -m recipes.outlier_network --data $(DATA)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

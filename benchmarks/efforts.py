@@ -30,7 +30,10 @@ def measure(images, sigma, prior, score, peers, published):
     points = {}
     for name, method in (ours | peers).items():
         outputs, seconds = run_all(method, noisy[: 4 if name in published else None])
-        points[name] = seconds, published.get(name) or np.mean(list(map(score, outputs, images)))
+        points[name] = (
+            seconds,
+            published.get(name) or np.mean(list(map(score, outputs, images, strict=True))),
+        )
     row = table("Method", "Score", "Seconds", "Speed against BM3D")
     for name, (seconds, value) in points.items():
         row(name, f"{value:.2f}", f"{seconds:.3f}", f"{points['BM3D'][0] / seconds:.1f}x")

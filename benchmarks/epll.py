@@ -31,5 +31,5 @@ def epll(setup: Setup) -> None:
     for name, method in methods.items():
         outputs, seconds = run_all(method, noisy)
         times.append(seconds)
-        score = np.mean(list(map(psnr, outputs, clean)))
+        score = np.mean(list(map(psnr, outputs, clean, strict=True)))
         row(name, f"{score:.2f}", f"{seconds:.2f}", f"{times[0] / seconds:.0f}x")

@@ -48,7 +48,7 @@ def implicit(setup: Setup) -> None:
 
         runs, seconds = run_all(method, noisy)
         outputs, iterations = zip(*runs, strict=True)
-        error = np.mean(list(map(rmse, outputs, photos)))
+        error = np.mean(list(map(rmse, outputs, photos, strict=True)))
         row(name, "default", f"{error:.2f}", max(iterations), f"{bm3d_time / seconds:.1f}x")
     pairwise = [pf.QGGMRF(p, p, c=0) for p in (1.0, 1.1, 1.2)]
     pairwise += [pf.QGGMRF(2, 1, c) for c in (0.5, 1.5, 5)] + [pf.QGGMRF(2, 1.2, 0.5)]

@@ -47,7 +47,7 @@ def experiment_1(setup: Setup) -> None:
     slices = [image[CT_REGION] for image in setup.ct("ct/test")[::4]]
     noisy = [add_noise(image, 40, seed) for seed, image in enumerate(slices)]
     row = table("Method", "Strength", "RMSE, HU")
-    row("noisy", "", f"{np.mean(list(map(rmse, noisy, slices))):.2f}")
+    row("noisy", "", f"{np.mean(list(map(rmse, noisy, slices, strict=True))):.2f}")
     pictures = {"Original": slices[0], "Noisy": noisy[0]}
     for name, method in methods(setup, 40).items():
         error, strength, outputs = best_strength(
@@ -56,7 +56,9 @@ def experiment_1(setup: Setup) -> None:
         row(name, f"{strength:.2f}", f"{error:.2f}")
         pictures[name] = outputs[0]
     outputs = [pf.denoise(y, prior="ct", noise=40) for y in noisy]
-    row("priorfield's default", "1", f"{np.mean(list(map(rmse, outputs, slices))):.2f}")
+    row(
+        "priorfield's default", "1", f"{np.mean(list(map(rmse, outputs, slices, strict=True))):.2f}"
+    )
     pictures["priorfield's default"] = outputs[0]
     save_figure(pf.plot_images(pictures, SOFT_TISSUE, columns=2), "slides-images")
     save_figure(pf.plot_classes(slides_prior(setup.data), slices[0]), "slides-classes")
@@ -110,7 +112,10 @@ def dual_energy(setup: Setup) -> None:
 
     water = spectrum(652, 330)
     # Iodine's K edge, at 33 keV, lies between the second and third bins.
-    vial = max(map(spectrum, (318, 454, 520), (136, 174, 297)), key=lambda one: one[2] / one[1])
+    vial = max(
+        map(spectrum, (318, 454, 520), (136, 174, 297), strict=True),
+        key=lambda one: one[2] / one[1],
+    )
     basis = np.column_stack([water, vial - water])
     materials = np.moveaxis(np.tensordot(np.linalg.pinv(basis), bins, 1), 0, -1)
     prior = pf.train(materials, patch=2, components=12, channel_axis=-1)

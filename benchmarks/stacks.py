@@ -76,7 +76,10 @@ def colour(setup: Setup) -> None:
     noisy = [add_noise(photo, 25, seed) for seed, photo in enumerate(photos)]
     ours, seconds = run_all(partial(pf.denoise, noise=25, channel_axis=-1), noisy)
     theirs, their_seconds = run_all(lambda y: 255 * bm3d_rgb(y / 255, 25 / 255), noisy)
-    scores = (f"{np.mean(list(map(psnr, outputs, photos))):.2f}" for outputs in (ours, theirs))
+    scores = (
+        f"{np.mean(list(map(psnr, outputs, photos, strict=True))):.2f}"
+        for outputs in (ours, theirs)
+    )
     row = table("PSNR, dB", "bm3d_rgb", "Seconds", "Speed")
     row(*scores, f"{seconds:.2f} / {their_seconds:.1f}", f"{their_seconds / seconds:.1f}x")
 

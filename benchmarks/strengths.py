@@ -12,7 +12,9 @@ def best_strength(method, inputs, truths, span=4.0, precision=0.06):
 
     def error(log_strength):
         outputs = [method(y, np.exp(log_strength)) for y in inputs]
-        tried.append((np.mean(list(map(rmse, outputs, truths))), np.exp(log_strength), outputs))
+        tried.append(
+            (np.mean(list(map(rmse, outputs, truths, strict=True))), np.exp(log_strength), outputs)
+        )
         return tried[-1][0]
 
     limits = (-np.log(span), np.log(span))

@@ -52,14 +52,17 @@ def best_sharpness(case, hu):
 
 
 def compare(cases, truths, priors) -> None:
-    peer, sharpness = zip(*map(best_sharpness, cases, truths), strict=True)
+    peer, sharpness = zip(*map(best_sharpness, cases, truths, strict=True), strict=True)
     their_seconds = np.median([timed(theirs, case)[1] for case in cases[:3]])
     row = table("Method", "RMSE, HU", "Ratio", "Seconds", "Speed")
     row(f"svmbir, sharpness {sharpness}", f"{np.mean(peer):.1f}", "1", f"{their_seconds:.1f}", "1x")
     for prior in priors:
         ours((cases[0][0][::8], cases[0][1][::8], cases[0][2][::8]), prior)  # to warm it up
         images, seconds = zip(*(timed(ours, case, prior) for case in cases), strict=True)
-        error, seconds = np.mean(list(map(error_in_hu, images, truths))), np.median(seconds)
+        error, seconds = (
+            np.mean(list(map(error_in_hu, images, truths, strict=True))),
+            np.median(seconds),
+        )
         ratios = f"{error / np.mean(peer):.3f}", f"{seconds:.2f}", f"{their_seconds / seconds:.1f}x"
         row(f"priorfield, prior {prior}", f"{error:.1f}", *ratios)
 

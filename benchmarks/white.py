@@ -38,5 +38,7 @@ def photo_white(setup: Setup) -> None:
         photos = setup.images(f"photos/{name}")
         for sigma in setup.levels or (15, 25, 50):
             ours, theirs, *speed = beside_bm3d(photos, sigma, None)
-            scores = (np.mean(list(map(psnr, outputs, photos))) for outputs in (ours, theirs))
+            scores = (
+                np.mean(list(map(psnr, outputs, photos, strict=True))) for outputs in (ours, theirs)
+            )
             row(name, f"{sigma:g}", *(f"{score:.2f}" for score in scores), *speed)

@@ -12,7 +12,7 @@ from skimage.data import astronaut, camera, shepp_logan_phantom
 import priorfield as pf
 from priorfield.cli import main
 from priorfield.images.resampling import enlarge, shrink
-from priorfield.kernels.spikes import stand_out
+from priorfield.kernels.spikes import odd_ones, stand_out
 from priorfield.noise import fitting
 from priorfield.noise.streaks import restreaked
 from priorfield.running import route
@@ -56,6 +56,13 @@ def test_speckle_is_found(cells, rng):
     assert result.noise.speckle > 0.2
     assert result.image.mean() == pytest.approx(y.mean(), rel=0.01)
     assert rmse(result.image, x) < best_blur(y, x)
+
+
+@pytest.mark.parametrize("speckle", [1, 1.3])
+def test_fully_developed_speckle_is_removed(cells, rng, speckle):
+    x = 0.05 + cells
+    y = x * rng.gamma(speckle**-2, speckle**2, x.shape)
+    assert rmse(pf.denoise(y, noise=pf.Noise(0, speckle=speckle)), x) < 1.15 * best_blur(y, x)
 
 
 @pytest.mark.parametrize("widths", [(1, 1), (0, 1.5), (1.7, 1.7)])
@@ -127,10 +134,26 @@ def test_hot_and_dead_pixels_are_counted_and_beads_stay(cells, rng):
     assert_allclose(result.image[beads], x[beads], rtol=0.03)
 
 
+def test_salt_and_pepper_beside_edges_is_mended(rng):
+    x = ndimage.gaussian_filter(255 * shepp_logan_phantom()[::2, ::2], 0.6) + 20
+    y = np.where(rng.random(x.shape) < 0.03, rng.choice([0, 300], x.shape), noisy(x, 3))
+    assert rmse(pf.denoise(y), x) < 0.6 * rmse(ndimage.median_filter(y, 3), x)
+
+
 def test_a_few_stars_stay_in_a_smooth_sky(rng):
     stars = np.array([50, 130, 200]), np.array([60, 220, 111])
     x = np.linspace(0, 30, 256) + 150 * spots((256, 256), stars, 1)
     assert_allclose(pf.denoise(noisy(x, 10))[stars], x[stars], rtol=0.2)
+
+
+def test_a_seam_stays_sharp_in_a_smooth_scene():
+    x = np.linspace(0, 100, 256)[:, None] + 25 * (np.arange(256) > 130)
+    result = pf.plan(noisy(x[:, :128], 10)).solve(noisy(x, 10)).image
+    assert np.mean(result[:, 131] - result[:, 130]) > 13
+
+
+def test_a_dark_photo_is_no_magnitude(photo):
+    assert not pf.Noise.estimate(noisy(photo[:64, :64], 3)).rician
 
 
 def test_bright_beads_do_not_spoil_the_dim_parts(cells, rng):
@@ -207,6 +230,23 @@ def test_a_wrong_estimate_is_refitted(cells, monkeypatch, error):
     assert pf.solve(y).noise.sigma == pytest.approx(10, rel=0.2)
 
 
+def test_texture_is_no_reason_for_a_refit(cells, rng, monkeypatch):
+    fit, y = fitting._fit_noise, ndimage.gaussian_filter(noisy(0 * cells, 30), 0.7)
+    found = pf.Noise.estimate(y).sigma
+    monkeypatch.setattr(fitting, "_fit_noise", lambda *arguments: fit(*arguments).scaled(0.6))
+    assert pf.solve(y).noise.sigma == pytest.approx(0.6 * found)
+
+
+def test_coarse_noise_under_fine_noise_is_found(cells, rng):
+    coarse = 1.5 * ndimage.gaussian_filter(rng.normal(0, 15, cells.shape), 2)
+    y = noisy(100 * cells, 15) + coarse
+    assert rmse(pf.denoise(y), 100 * cells) < 0.97 * rmse(pf.denoise(y, noise=15), 100 * cells)
+
+
+def test_noise_alone_does_not_make_a_picture_ct(cells):
+    assert pf.solve(noisy(300 * cells, 2000)).prior.name == "photo"
+
+
 def test_an_estimate_that_stays_wrong_is_reported(cells, monkeypatch):
     monkeypatch.setattr(fitting.NoiseModel, "scaled", lambda *_: pf.Noise(30))
     with pytest.warns(UserWarning, match="even after a refit"):
@@ -218,6 +258,16 @@ def test_a_blur_gets_the_same_estimate(cells, rng):
     y = rng.poisson(blur.forward(2 + 200 * cells)).astype(float)
     y[::40, ::40] = 4000
     assert str(pf.solve(y, blur, effort="fast").noise) == str(pf.Noise.estimate(y))
+
+
+def test_an_estimate_follows_named_axes(cells):
+    y = 50 * cells + np.linspace(2, 9, 256) * noisy(np.zeros((3, 256, 256)), 1)
+    plain, moved = (
+        pf.Noise.estimate(y),
+        pf.Noise.estimate(pf.Image(y.transpose(1, 2, 0), axes="yxt")),
+    )
+    assert moved.sigma == plain.sigma
+    assert_array_equal(moved.weights, plain.weights.transpose(1, 2, 0))
 
 
 def test_frames_of_one_scene_get_one_estimate(cells):
@@ -255,6 +305,15 @@ def test_spikes_are_measured_as_defined(rng):
         assert excess[i, j] == pytest.approx(block[2, 2] - block[2, 2].clip(near[1], near[-2]))
         expected = every[-2] - near[1] if excess[i, j] < 0 else near[-2] - every[1]
         assert spread[i, j] == pytest.approx(expected)
+
+
+def test_neighbours_are_ranked_as_defined(rng):
+    padded = rng.normal(size=(12, 13)).astype("f4")
+    medians, ranges = odd_ones(padded)
+    for i, j in np.ndindex(medians.shape):
+        own, ring = padded[i + 1, j + 1], np.sort(np.delete(padded[i : i + 3, j : j + 3], 4))
+        assert medians[i, j] == pytest.approx(own if ring[2] <= own <= ring[5] else np.median(ring))
+        assert ranges[i, j] == pytest.approx(ring[5] - ring[2])
 
 
 @given(st.sampled_from([2, 4]), st.integers(40, 60), st.floats(0, 0.04))

@@ -16,7 +16,9 @@ def test_em_recovers_a_known_mixture(rng, offset):
     means = offset + np.array([[-6, -6, -5, -5], [0, 2, 0, -2], [5, 5, 5, 5]])
     factors = rng.normal(size=(3, 4, 4)) / 3
     covariances = factors @ factors.mT + 0.5 * np.eye(4)
-    draws = map(rng.multivariate_normal, means, covariances, (60_000 * weights).astype(int))
+    draws = map(
+        rng.multivariate_normal, means, covariances, (60_000 * weights).astype(int), strict=True
+    )
     stack = np.concatenate(list(draws)).reshape(-1, 2, 2).astype(np.float32)
     prior = pf.train(stack, patch=2, components=3)
     order = np.argsort(prior.means[:, 0])

@@ -43,6 +43,8 @@ def case(rng: np.random.Generator, data: Path, part: str, shape, colour: bool = 
     x = scenes.scene(rng, data, part, kind, shape, colour)
     if kind == "photo" and rng.random() < (0.4 if source is noises.none else 0.12):
         x = scenes.with_texture(rng, x)
+    if kind == "photo" and rng.random() < 0.25:
+        x = scenes.sharpened(rng, x)
     if damage is None and source in (noises.white, noises.photon) and rng.random() < 0.12:
         x = scenes.with_beads(rng, x)
     plain = source(rng, x)

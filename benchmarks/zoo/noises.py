@@ -49,6 +49,10 @@ def _filtered(values, gains):
     return scipy.fft.irfft2(scipy.fft.rfft2(np.float32(values)) * half, values.shape[-2:])
 
 
+def _gaussian(shape, width):
+    return np.exp(-2 * (np.pi * width * np.hypot(*_frequencies(shape))) ** 2)
+
+
 def _coloured(rng, x, spectrum):
     sigma, spectrum = _level(rng, x), spectrum / spectrum.mean()
     gains = sigma * np.sqrt(spectrum)
@@ -103,7 +107,7 @@ def smoothed(rng, x):
 def intensified(rng, x):
     """Photons that are spread after they were counted, as by a scintillator."""
     counted, taps = photon(rng, x), np.abs(rng.normal(size=(2, 3))) * [[3], [1]]
-    width, is_round = log_uniform(rng, 0.45, 1.5), rng.random() < 0.5
+    width, is_round = log_uniform(rng, 0.4, 1.5), rng.random() < 0.5
     kernel = np.array(
         [taps[1, [0, 1, 0]], [taps[1, 2], taps[0].max(), taps[1, 2]], taps[1, [0, 1, 0]]]
     )
@@ -221,7 +225,8 @@ def demosaiced(rng, x):
     light = (np.broadcast_to(0.03 + x, sites.shape) ** gamma * sites).sum(axis=0)
     gain = light.mean() / log_uniform(rng, 2 if gamma == 1 else 10, 1000)
     read, cross = gain * log_uniform(rng, 0.3, 6), rng.choice([0, 1, 1])
-    blurs, sharpening = rng.uniform(0, [1, 3.2]) * (rng.random() < 0.75), rng.uniform(0, 1)
+    blurs, sharpening = rng.uniform(0, [1, 4.5]) * (rng.random() < 0.8), rng.uniform(0, 1)
+    left = rng.choice([0, rng.uniform(0, 0.5)])  # of the fine colour, by the camera's own filter
 
     def developed(mosaic):
         rgb = _demosaiced(np.float32(mosaic), sites, cross)
@@ -231,7 +236,8 @@ def demosaiced(rng, x):
         luma += sharpening * (luma - ndimage.gaussian_filter(luma, 1.2))
         if x.ndim == 2 and gamma == 1:
             return luma
-        rgb = luma + ndimage.gaussian_filter(rgb - rgb.mean(axis=0), blurs[1], axes=(1, 2))
+        chroma = rgb - rgb.mean(axis=0)
+        rgb = luma + _filtered(chroma, left + (1 - left) * _gaussian(x.shape, blurs[1]))
         return rgb if x.ndim == 3 else rgb[channel]
 
     channel = rng.integers(3)
@@ -380,6 +386,18 @@ def jpeg(rng, noisy):
     return Noisy(noisy.truth.clip(0, top), draw)
 
 
+def blotches(rng, noisy):
+    """Coarser noise under the fine, as one channel of a colour camera has."""
+    widths, gain = log_uniform(rng, 1, 5) * np.exp(rng.normal(0, 0.25, 2)), rng.uniform(0.6, 2.2)
+
+    def coarse():
+        return gain * ndimage.gaussian_filter(noisy.noise(), widths, axes=(-2, -1))
+
+    return Noisy(
+        noisy.truth, lambda: noisy.draw() + coarse(), None, lambda: noisy.noise() + coarse()
+    )
+
+
 def read_noise(rng, noisy):
     sigma = _spread(noisy) * log_uniform(rng, 0.1, 1)
     return Noisy(noisy.truth, lambda: noisy.draw() + sigma * _normal(rng, noisy.truth.shape))
@@ -389,14 +407,14 @@ SOURCES = {
     **{
         white: 4,
         photon: 4,
-        scanned: 1,
-        intensified: 1.5,
+        scanned: 1.5,
+        intensified: 3,
         smoothed: 2,
         smeared: 1,
         back_projected: 1.5,
         reconstructed: 2,
     },
-    **{enlarged: 2, demosaiced: 4.5, uneven: 1.5, rician: 3, speckle: 1.2, none: 3},
+    **{enlarged: 2, demosaiced: 4.5, uneven: 2, rician: 3, speckle: 1.5, none: 4},
 }
 DAMAGES = {
     lines: 1,
@@ -404,6 +422,7 @@ DAMAGES = {
     clipped: 2,
     quantised: 1,
     jpeg: 1,
+    blotches: 2,
     read_noise: 0.5,
     masked: 0.5,
     toned: 0.5,

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import PIL.ImageDraw
+import skimage.data
 from scipy import ndimage
 
 import priorfield as pf
@@ -141,10 +142,28 @@ def _drawn(rng, shape):
     return ndimage.gaussian_filter(scene, rng.choice([0, 0.5, 1, 2]))
 
 
+@cache
+def _materials():
+    return [np.float32(one()) for one in (skimage.data.grass, skimage.data.gravel)]
+
+
+def _material(rng, shape):
+    """A photo of grass or gravel, from afar and perhaps foreshortened."""
+    photo = np.rot90(_materials()[rng.integers(2)], rng.integers(4))
+    zooms = log_uniform(rng, 0.2, 1) * np.array([rng.choice([1, rng.uniform(0.5, 1)]), 1])
+    small = resized(photo, tuple(np.int_(zooms * photo.shape)))
+    top, left = rng.integers(small.shape)
+    return np.pad(small, [(0, side) for side in shape], "symmetric")[top:, left:][
+        : shape[0], : shape[1]
+    ]
+
+
 def with_texture(rng, x):
     """Grass, gravel or cloth, in a part of the scene."""
     shape = x.shape[-2:]
-    if rng.random() < 0.35:
+    if (kind := rng.random()) < 0.55:
+        grain = _material(rng, shape)
+    elif kind < 0.8:
         grain = _ellipses(rng, shape, min(np.prod(shape) // 25, 4000), rng.uniform(0.8, 3), 8, 1)
     else:
         widths = np.exp(rng.uniform(np.log(0.3), np.log(1.5), 2))
@@ -161,13 +180,19 @@ def with_texture(rng, x):
         if rng.random() < 0.5
         else smooth_field(rng, shape, 2)
     )
-    region = field <= np.quantile(field, rng.uniform(0.1, 0.6))
+    region = field <= np.quantile(field, rng.uniform(0.1, 0.85))
     level = x + rng.uniform(-0.15, 0.3) * region
     return (
         (level + region * strength * grain * log_uniform(rng, 0.015, 0.15))
         .clip(0)
         .astype(np.float32)
     )
+
+
+def sharpened(rng, x):
+    """As most photos are before they are shown."""
+    blurred = ndimage.gaussian_filter(x, rng.uniform(0.5, 1.2), axes=(-2, -1))
+    return (x + rng.uniform(0.2, 1.2) * (x - blurred)).clip(0)
 
 
 def with_beads(rng, x):

@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         timers[-1].start()
         raise KeyboardInterrupt
 
-    def unless_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    def unless_interrupt(lost: sys.UnraisableHookArgs) -> None:
         if lost.exc_type is not KeyboardInterrupt:
             usual_hook(lost)
 

@@ -33,7 +33,7 @@ def inpaint(
     options.run(paths, {"operator": mask}, files=[path])
 
 
-def _white_pixels(mask: "pf.Image") -> Array:
+def _white_pixels(mask: pf.Image) -> Array:
     """Nearer the brightest value than the darkest, since painted masks have soft edges."""
     values = mask.data if mask.channel_axis is None else mask.data.max(mask.channel_axis)
     alpha = mask.source.alpha if isinstance(mask.source, Picture) else None

@@ -33,7 +33,7 @@ def _pixel_size(spacing: tuple[float, ...] | None) -> str:
     )
 
 
-def _prior_facts(prior: "pf.Prior") -> dict[str, object]:
+def _prior_facts(prior: pf.Prior) -> dict[str, object]:
     return {
         "prior": prior,
         "unit": prior.unit
@@ -47,7 +47,7 @@ def _prior_facts(prior: "pf.Prior") -> dict[str, object]:
     }
 
 
-def _image_facts(image: "pf.Image") -> dict[str, object]:
+def _image_facts(image: pf.Image) -> dict[str, object]:
     values = image.data[image.valid]
     channels = "" if image.channel_axis is None else f", channels on axis {image.channel_axis}"
     interval = "" if image.interval is None else f", {image.interval:.4g} s between frames"

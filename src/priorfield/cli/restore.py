@@ -63,7 +63,7 @@ class Solving:
         bounds = (0, None) if self.non_negative else None
         return {name: getattr(self, name) for name in names} | {"bounds": bounds}
 
-    def job(self, output: str, keywords: dict[str, Any], **others: Any) -> "Job":
+    def job(self, output: str, keywords: dict[str, Any], **others: Any) -> Job:
         """With more `keywords` for `solve`."""
         from priorfield.planning.options import Options
         from priorfield.priors.loading import prior_files
@@ -81,7 +81,7 @@ class Solving:
         )
 
     def summarise(
-        self, output: str, result: "pf.Result[Any]", unit: str | None, started: float
+        self, output: str, result: pf.Result[Any], unit: str | None, started: float
     ) -> None:
         print(
             f"{output}: noise{' (estimated)' if self.noise == 'auto' else ''} "
@@ -112,7 +112,7 @@ class Restoring(Solving):
     ) -> None:
         """Restore all but the last of `paths` into the last."""
 
-        def restore(job: "Job", source: Path) -> None:
+        def restore(job: Job, source: Path) -> None:
             started, units = time.perf_counter(), []
 
             def check(header: Header) -> None:

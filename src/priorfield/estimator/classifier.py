@@ -32,7 +32,7 @@ class Classifier(NamedTuple):
         joint_precisions: Array,
         other_precisions: Array,
         xp: Any = np,
-    ) -> "Classifier":
+    ) -> Classifier:
         """From each class's log-density at its mean, and its mean and precision in `basis`."""
         rank = joint_precisions.shape[1]
         rows, columns = np.triu_indices(rank)

@@ -57,13 +57,16 @@ class Denoiser:
     def cuts(self) -> list[Cut]:
         """Along each axis of a patch: its grid's step, and how far a pixel's influence reaches."""
         steps = patch_steps(self.prior.patch, self.prior.schedule.stride)
-        cuts, factor = list(map(Cut, steps, reach(self.prior).tolist())), max(self.scale.factors)
+        cuts, factor = (
+            list(map(Cut, steps, reach(self.prior).tolist(), strict=True)),
+            max(self.scale.factors),
+        )
         cuts[-2:] = [Cut(factor * one.step, factor * one.margin) for one in cuts[-2:]]
         return cuts
 
     def adapted(
         self, y: Array, valid: Array, covariance: Array, sigma: float, levels: Array | None
-    ) -> "Denoiser":
+    ) -> Denoiser:
         noise = sigma**2 * covariance
         return replace(self, mixture=mixture_for(self.prior, y, valid, noise, levels, self.effort))
 

@@ -6,7 +6,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,6 @@ from priorfield.kernels.context import residual_convolution
 from priorfield.kernels.inverse import invert
 from priorfield.support.arrays import Array, Shape
 from priorfield.support.threads import parallel_map, thread_count
-
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
-Tables = TypeVar("Tables", bound=tuple[Any, ...])
 
 
 class Memberships(NamedTuple):
@@ -45,7 +41,7 @@ class Engine:
     def array(self, values: Any, dtype: str) -> Array:
         return np.asarray(values, dtype, order="C")
 
-    def tables(self, tables: Tables, dtype: str) -> Tables:
+    def tables[Tables: tuple[Any, ...]](self, tables: Tables, dtype: str) -> Tables:
         """A named tuple, with every array in it made ready for this engine."""
 
         def ready(field: Any) -> Any:
@@ -61,7 +57,9 @@ class Engine:
     def zeros(self, shape: Shape, dtype: str) -> Array:
         return np.zeros(shape, dtype)
 
-    def map(self, work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterable[Outcome]:
+    def map[Item, Outcome](
+        self, work: Callable[[Item], Outcome], items: Sequence[Item]
+    ) -> Iterable[Outcome]:
         return parallel_map(work, items)
 
     def product(self, left: Array, right: Array) -> Array:

@@ -31,7 +31,7 @@ class PassFilter(NamedTuple):
     noisy_share: float
     sigma: float
 
-    def mirrored(self, order: Array, axes: Shape) -> "PassFilter":
+    def mirrored(self, order: Array, axes: Shape) -> PassFilter:
         """`order` is that of a patch's values once its `axes` (-2, -1 or both) are reversed."""
         classifier = self.classifier._replace(
             centre=self.classifier.centre[order], basis=self.classifier.basis[:, order]

@@ -36,14 +36,14 @@ class Mixture:
         gaps = self.means - self.centre
         return np.tensordot(self.weights, self.covariances, 1) + (gaps.T * self.weights) @ gaps
 
-    def rescaled(self, scale: float, offset: float) -> "Mixture":
+    def rescaled(self, scale: float, offset: float) -> Mixture:
         return Mixture(self.weights, scale * self.means + offset, scale**2 * self.covariances)
 
-    def marginal(self, pixels: Array) -> "Mixture":
+    def marginal(self, pixels: Array) -> Mixture:
         covariances = self.covariances[:, pixels[:, None], pixels]
         return Mixture(self.weights, self.means[:, pixels], covariances)
 
-    def widened(self, noise: Array) -> "Mixture":
+    def widened(self, noise: Array) -> Mixture:
         return Mixture(self.weights, self.means, self.covariances + noise)
 
     def classifier(self, dtype: str, rank: int | None = None) -> Classifier:

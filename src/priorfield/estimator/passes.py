@@ -80,7 +80,7 @@ class Estimator:
     @classmethod
     def of(
         cls, engine: Engine, prior: MixturePrior, widening: Widening, passes: Sequence[Pass]
-    ) -> "Estimator":
+    ) -> Estimator:
         def make(turn: int) -> PassFilter:
             return widening(turn, passes[turn], feeds_next=turn + 1 < len(passes))
 
@@ -94,7 +94,7 @@ class Estimator:
         noise: Array,
         sigma: float,
         passes: Sequence[Pass],
-    ) -> "Estimator":
+    ) -> Estimator:
         """`mixture` is the prior's filtering one, perhaps adapted. The noise's covariance over a
         patch is `sigma^2 noise`."""
         tuning = prior.schedule.tuning or neutral_tuning(mixture, len(passes))
@@ -104,7 +104,7 @@ class Estimator:
         )
         return cls.of(NUMBA, prior, widening, passes)
 
-    def mirrored(self, axes: Shape) -> "Estimator":
+    def mirrored(self, axes: Shape) -> Estimator:
         """For the mirror images of its images, and so of its noise."""
         if not axes:
             return self

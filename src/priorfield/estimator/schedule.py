@@ -117,7 +117,7 @@ class Schedule:
             if tuple(table.shape for table in self.tuning) != Tuning.shapes(*sizes):
                 raise ValueError("the tuned arrays do not fit each other or the passes")
 
-    def rescaled(self, scale: float, offset: float) -> "Schedule":
+    def rescaled(self, scale: float, offset: float) -> Schedule:
         if self.tuning is None:
             return self
         means, roots = scale * self.tuning.means + offset, scale * self.tuning.roots
@@ -131,7 +131,7 @@ class Schedule:
         return settings, {_key(name): table for name, table in arrays.items()}
 
     @classmethod
-    def from_contents(cls, settings: dict[str, Any], arrays: dict[str, Array]) -> "Schedule":
+    def from_contents(cls, settings: dict[str, Any], arrays: dict[str, Array]) -> Schedule:
         fields: dict[str, Any] = settings | {
             "passes": tuple(Pass(**one) for one in settings["passes"])
         }

@@ -46,7 +46,7 @@ class Tiling:
     margins: Shape
 
     @classmethod
-    def within(cls, most: int, shape: Shape, cuts: Sequence[Cut | None]) -> "Tiling":
+    def within(cls, most: int, shape: Shape, cuts: Sequence[Cut | None]) -> Tiling:
         """With at most `most` values a block, and little overlap. `None` keeps an axis whole."""
         steps = [size if cut is None else cut.step for size, cut in zip(shape, cuts, strict=True)]
         margins = [0 if cut is None else -(-cut.margin // cut.step) * cut.step for cut in cuts]

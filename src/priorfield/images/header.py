@@ -50,7 +50,7 @@ class Header:
         spacing: ArrayLike | None = None,
         interval: float | None = None,
         **others: Any,
-    ) -> "Header":
+    ) -> Header:
         """From the arguments of `Image`, which may leave the names to convention."""
         if channel_axis is not None:
             channel_axis = normalize_axis_index(channel_axis, len(shape), "channel_axis")
@@ -70,7 +70,7 @@ class Header:
         )
 
     @classmethod
-    def of_xarray(cls, array: Any) -> "Header":
+    def of_xarray(cls, array: Any) -> Header:
         unit = array.attrs.get("units", "")
         unit = unit.decode() if isinstance(unit, bytes) else str(unit or "")
         axes = named_by_labels(array.shape, list(map(str, array.dims)))
@@ -105,13 +105,13 @@ class Header:
         """Of an axis; 1 if there is none of that name."""
         return self.shape[self.axes.index(name)] if name in self.axes else 1
 
-    def describes_as(self, other: "Header") -> bool:
+    def describes_as(self, other: Header) -> bool:
         """Whether the two say the same of their images, wherever those came from."""
         facts = "shape", "axes", "steps", "unit", "channel_names"
         same = all(getattr(self, name) == getattr(other, name) for name in facts)
         return same and np.array_equal(self.affine, other.affine)  # type: ignore[arg-type]
 
-    def renamed(self, axes: str | None = None, channel_axis: int | None = None) -> "Header":
+    def renamed(self, axes: str | None = None, channel_axis: int | None = None) -> Header:
         """With the names that a user gives in place of the file's."""
         if axes is not None:
             return replace(self, axes=Header.of(self.shape, axes, channel_axis).axes)
@@ -126,7 +126,7 @@ class Header:
         names[axis] = "c"
         return replace(self, axes="".join(names))
 
-    def ordered(self, order: str) -> tuple["Header", list[int]]:
+    def ordered(self, order: str) -> tuple[Header, list[int]]:
         """With its axes in that order of names, and the permutation that puts values so."""
         axes = sorted(range(len(self.axes)), key=lambda axis: order.index(self.axes[axis]))
         shape = tuple(self.shape[axis] for axis in axes)

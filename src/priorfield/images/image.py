@@ -92,7 +92,7 @@ class Image:
     @classmethod
     def of(
         cls, header: Header, data: ArrayLike, valid: ArrayLike | None = None, processing: str = ""
-    ) -> "Image":
+    ) -> Image:
         """The image that `header` describes, or a region of it."""
         return cls(
             data,
@@ -130,7 +130,7 @@ class Image:
         """In mm, if the axis before the rows is known to run through space."""
         return self.header.steps.get("z") if self.axes.replace("c", "").endswith("zyx") else None
 
-    def channel(self, index: int) -> "Image":
+    def channel(self, index: int) -> Image:
         data, valid = self.to_planes(self.data)[index], self.to_planes(self.valid)[index]
         header = replace(self.header, shape=data.shape, axes=self.axes.replace("c", ""))
         return Image.of(header, data, valid)

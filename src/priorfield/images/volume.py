@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +14,39 @@ from priorfield.images.header import UNNAMED, Header
 from priorfield.images.image import Image
 from priorfield.support.arrays import Array, Shape, is_dask, is_xarray
 
-Outcome = TypeVar("Outcome")
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 SAMPLE_VALUES = 2**23
 """Whatever concerns a larger image as a whole is decided from a sample of this size."""
 _WINDOW = 5, 256, 256
+
+
+@dataclass(frozen=True)
+class Transposed:
+    """Of values that stay unread."""
+
+    data: Any
+    order: tuple[int, ...]
+
+    is_lazy = True
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.data.shape[axis] for axis in self.order)
+
+    def __getitem__(self, region: Region) -> Array:
+        own = tuple((region or (slice(None),) * len(self.order))[n] for n in np.argsort(self.order))
+        return np.transpose(self.data[own], self.order)
+
+
+def transposed(values: Any, order: Any) -> Any:
+    if list(order) == sorted(order):
+        return values
+    return (
+        values.transpose(order)
+        if hasattr(values, "transpose")
+        else Transposed(values, tuple(order))
+    )
 
 
 @dataclass(frozen=True)
@@ -32,7 +59,7 @@ class Volume:
     """Runs work on regions, in order: here, or on a cluster."""
 
     @classmethod
-    def of(cls, values: Any, channel_axis: int | None = None, axes: str | None = None) -> "Volume":
+    def of(cls, values: Any, channel_axis: int | None = None, axes: str | None = None) -> Volume:
         if isinstance(values, Image):
             values = cls(values.data, values.header, values.valid)
         if is_xarray(values):
@@ -58,9 +85,18 @@ class Volume:
         return [axis for axis in range(len(self.shape)) if axis != self.channel_axis]
 
     @property
-    def bare(self) -> "Volume":
+    def bare(self) -> Volume:
         """Without its values or its file, so small enough to send to every worker."""
         return replace(self, data=None, header=replace(self.header, source=None), mapper=map)
+
+    def transposed(self, order: Sequence[int]) -> Volume:
+        shape, axes = (
+            tuple(self.shape[n] for n in order),
+            "".join(self.header.axes[n] for n in order),
+        )
+        valid = None if self.valid is None else transposed(self.valid, order)
+        header = replace(self.header, shape=shape, axes=axes, source=None)
+        return replace(self, data=transposed(self.data, order), header=header, valid=valid)
 
     def image(self, values: Any, region: Region) -> Image:
         """The `values` that were read from `region`."""
@@ -69,7 +105,9 @@ class Volume:
     def read(self, region: Region = ()) -> Image:
         return self.image(self.data[region], region)
 
-    def map(self, work: Callable[[Image], Outcome], regions: Sequence[Region]) -> Iterable[Outcome]:
+    def map[Outcome](
+        self, work: Callable[[Image], Outcome], regions: Sequence[Region]
+    ) -> Iterable[Outcome]:
         if not is_dask(self.data):
             return self.mapper(partial(_read_and, work, replace(self, mapper=map)), regions)
         import dask
@@ -115,11 +153,11 @@ class Volume:
         return Image.of(header, data, valid), list(places)
 
 
-def _read_and(work: Callable[[Image], Outcome], volume: Volume, region: Region) -> Outcome:
+def _read_and[Outcome](work: Callable[[Image], Outcome], volume: Volume, region: Region) -> Outcome:
     return work(volume.read(region))
 
 
-def _work_on(
+def _work_on[Outcome](
     work: Callable[[Image], Outcome], volume: Volume, values: Any, region: Region
 ) -> Outcome:
     return work(volume.image(values, region))

@@ -20,7 +20,7 @@ deepinv: Any = require("deepinv", "deepinv", "this plug-in")
 def _each(work: Callable[[Array, float], Any], x: Any, setting: Any = 0.0) -> Any:
     """`work` on each image with its own `setting`, as a tensor like `x`."""
     settings = np.broadcast_to(np.ravel(from_tensor(setting)), len(x)).tolist()
-    outcomes = np.array(list(map(work, from_tensor(x), settings)))
+    outcomes = np.array(list(map(work, from_tensor(x), settings, strict=True)))
     return like(outcomes, x).to(x.dtype)
 
 

@@ -45,7 +45,7 @@ class Destination:
     write: Write
 
     @classmethod
-    def of(cls, path: PathLike, header: Header, dtype: DTypeLike | None = None) -> "Destination":
+    def of(cls, path: PathLike, header: Header, dtype: DTypeLike | None = None) -> Destination:
         """If the format that `path` names can hold such an image."""
         if dtype is not None and np.dtype(dtype) != np.float32:
             raise ValueError(f"dtype can only be float32, but is {dtype}")

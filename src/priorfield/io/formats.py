@@ -131,7 +131,7 @@ def read_mark(path: Path, name: str) -> str | None:
     """The progress of an unfinished store in that format, and `None` for anything else."""
     try:
         return module(name).read_mark(path)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

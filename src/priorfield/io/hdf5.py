@@ -54,7 +54,7 @@ class Dataset:
     shape: Shape
 
     @classmethod
-    def of(cls, file: Any, name: str) -> "Dataset":
+    def of(cls, file: Any, name: str) -> Dataset:
         """If its values can be read. Past a link, h5py's own `name` may lead nowhere."""
         dataset = member(file, name)
         check_stored(dataset.shape, check_sources(dataset))
@@ -173,7 +173,7 @@ def store(path: Path, region: Region, values: Array) -> None:
         strides = np.cumprod([dtype.itemsize, *shape[:0:-1]])[::-1].tolist()
         start = trailer["offset"] + int(np.dot([side.start for side in region], strides))
         for place in np.ndindex(samples.shape[:cut]):
-            raw.seek(start + sum(map(operator.mul, place, strides)))
+            raw.seek(start + sum(map(operator.mul, place, strides, strict=False)))
             raw.write(samples[place].data)
 
 

@@ -49,7 +49,7 @@ def read(path: Path, series: str | None) -> Image:
     is_placed = (fields["sform_code"] or fields["qform_code"]) and np.linalg.det(file.affine)
     factors = factor, factor, factor, seconds(time_unit)
     steps = known_steps(
-        dict(zip("xyzt", map(np.multiply, fields.get_zooms(), factors), strict=False))
+        dict(zip("xyzt", map(np.multiply, fields.get_zooms(), factors, strict=False), strict=False))
     )
     if not is_placed and length_unit == "unknown" and set(fields.get_zooms()[:3]) == {1}:
         steps = {name: step for name, step in steps.items() if name not in SPACE}

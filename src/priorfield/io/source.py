@@ -4,14 +4,11 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 from priorfield.images.header import Header
 from priorfield.images.image import Image
 from priorfield.support.arrays import Shape, format_shape
 
-Choice = TypeVar("Choice")
-Kind = TypeVar("Kind", bound="Source")
 Write = Callable[[Path, Image], None]
 
 MOST_VALUES = 2**31
@@ -49,7 +46,7 @@ class Request:
     """For one file of a folder, a mark to put near its start."""
 
 
-def template(header: Header, kind: type[Kind]) -> Kind | None:
+def template[Kind: Source](header: Header, kind: type[Kind]) -> Kind | None:
     """The image's source, if that is of this `kind` and its metadata is still true."""
     source = header.source
     holds = isinstance(source, kind) and source.as_read and source.as_read.describes_as(header)
@@ -76,7 +73,7 @@ def check_stored(shape: Shape, size: int, values_a_byte: float = _ANY_CODEC) -> 
         )
 
 
-def choose(options: Mapping[str, tuple[str, Choice]], series: str | None) -> Choice:
+def choose[Choice](options: Mapping[str, tuple[str, Choice]], series: str | None) -> Choice:
     """One of several images in a file or folder, each with a name and a description."""
     if series is None and len(options) == 1:
         return next(iter(options.values()))[1]

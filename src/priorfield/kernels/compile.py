@@ -6,18 +6,16 @@ change, delete `kernels/__pycache__`.
 
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import event
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reordering lets sums vectorise. The other fast-math flags would break infinities.
 _OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a serial loop that releases the GIL, and keep the machine code on disk."""
     try:
         return cast(Function, numba.njit(function, nogil=True, cache=True, **_OPTIONS))

@@ -35,3 +35,27 @@ def stand_out(padded: Array) -> tuple[Array, Array]:
             excess[i, j] = above + below
             spread[i, j] = near_high[j] - next_low[j] if below == 0 else next_high[j] - near_low[j]
     return excess, spread
+
+
+@kernel
+def odd_ones(padded: Array) -> tuple[Array, Array]:
+    """For a plane with a margin of 1: each pixel's eight neighbours' median, and their range.
+
+    The range is from the third darkest to the third brightest. A pixel within it is its own median.
+    """
+    rows, columns = padded.shape[0] - 2, padded.shape[1] - 2
+    medians, ranges = np.empty((rows, columns), np.float32), np.empty((rows, columns), np.float32)
+    ring = np.empty((8, columns), np.float32)
+    for i in range(rows):
+        for n, place in enumerate((0, 1, 2, 3, 5, 6, 7, 8)):
+            ring[n] = padded[i + place // 3, place % 3 : place % 3 + columns]
+            for k in range(n, 0, -1):  # an insertion sort, of all the columns at once
+                low, high = ring[k - 1], ring[k]
+                for j in range(columns):
+                    low[j], high[j] = min(low[j], high[j]), max(low[j], high[j])
+        for j in range(columns):
+            own = padded[i + 1, j + 1]
+            is_within = ring[2, j] <= own <= ring[5, j]
+            medians[i, j] = own if is_within else ring[3, j] / 2 + ring[4, j] / 2
+            ranges[i, j] = ring[5, j] - ring[2, j]
+    return medians, ranges

@@ -24,13 +24,13 @@ class Example(NamedTuple):
     covariance: Array | None = None
     """Of the noise over a patch, in units of `sigma` squared."""
 
-    def each(self, change: Callable[[Array], Array]) -> "Example":
+    def each(self, change: Callable[[Array], Array]) -> Example:
         """With the same `change` made to each of its images."""
         clean, valid, noisy, levels = (None if one is None else change(one) for one in self[:4])
         assert clean is not None and valid is not None
         return Example(clean, valid, noisy, levels, self.sigma, self.covariance)
 
-    def cut(self, region: tuple[slice, ...]) -> "Example":
+    def cut(self, region: tuple[slice, ...]) -> Example:
         """A `region` of the last axes."""
         index: Any = (..., *region)
         return self.each(lambda image: image[index])
@@ -69,7 +69,7 @@ class Batches:
 
         def anywhere() -> Example:
             corner = rng.integers(np.subtract(source.valid.shape[1:], sides) + 1)
-            return source.cut(tuple(map(slice, corner, corner + sides)))
+            return source.cut(tuple(map(slice, corner, corner + sides, strict=True)))
 
         def detail(one: Example) -> float:
             return float(np.mean(one.valid[..., 1:] * np.abs(np.diff(one.clean)))) * rng.random()

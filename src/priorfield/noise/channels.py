@@ -37,7 +37,7 @@ class ChannelNoise(tuple[Any, ...]):
         own.shared, own.palette = shared, palette
         return own
 
-    def replaced(self, noises: Iterable[Any]) -> "ChannelNoise":
+    def replaced(self, noises: Iterable[Any]) -> ChannelNoise:
         return ChannelNoise(noises, self.shared, self.palette)
 
     def channels_of(self, image: Image) -> list[Image]:

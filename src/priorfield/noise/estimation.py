@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from priorfield.images.image import as_image
-from priorfield.images.volume import Volume
+from priorfield.images.volume import Volume, transposed
 from priorfield.noise.channels import ChannelNoise
 from priorfield.noise.fitting import Known, fit_channel
 from priorfield.noise.gauge import Gauge, NoiseMap, map_noise
@@ -36,11 +36,14 @@ class Noise(NoiseModel):
         5
         """
         volume = Volume.of(y if is_lazy(y) else as_image(y, channel_axis), channel_axis)
-        noise, _, maps = fit_noise(volume, [Known(sigma)] * volume.header.length("c"))
-        weights: list[Any] = [one if one and one.has_weights else None for one in maps]
+        order, known = volume.header.solving_order, [Known(sigma)] * volume.header.length("c")
+        noise, _, maps = fit_noise(volume.transposed(order), known)
+        back = np.argsort([axis for axis in order if axis != volume.channel_axis]).tolist()
         noises = [
-            replace(one, weights=own if is_lazy(y) or own is None else np.asarray(own))
-            for one, own in zip(each(noise), weights, strict=True)
+            replace(one, weights=transposed(own if is_lazy(y) else np.asarray(own), back))
+            if own and own.has_weights
+            else one
+            for one, own in zip(each(noise), maps, strict=True)
         ]
         return noise.replaced(noises) if isinstance(noise, ChannelNoise) else noises[0]
 

@@ -15,10 +15,10 @@ from priorfield.noise.gauge import Gauge
 from priorfield.noise.law import DIM_SIDE, fit_law
 from priorfield.noise.level import too_small
 from priorfield.noise.model import NoiseModel
+from priorfield.noise.outliers import without_outliers
 from priorfield.noise.sighting import Sightings
 from priorfield.noise.slices import slice_correlation
 from priorfield.noise.spectrum import resampled
-from priorfield.noise.spikes import without_outliers
 from priorfield.support.arrays import Array, Shape, non_negative
 
 _BODY = -400.0  # HU: above air and lung
@@ -60,38 +60,43 @@ def fit_channel(image: Image, known: Known, shape: Shape) -> ChannelFit:
     seen = Sightings.of(image)
     if not seen:
         return ChannelFit(NoiseModel(level or 0.0))
-    verdicts, valid = seen.verdicts, np.array([image.valid[n] for n in seen])
+    valid = np.array([image.valid[n] for n in seen])
     planes = fill_gaps(np.array([image.data[n] for n in seen]), valid)
-    noise, is_uneven = NoiseModel(level or 0.0, outliers=int(verdicts.has_outliers)), False
-    is_ct = may_be_ct(image.unit, seen.means) and (bool(image.unit) or seen.means.min() < _BODY)
-    is_wary = not is_ct
-    if verdicts.is_noisy or known.gain:
-        mended = without_outliers(planes, noise) if noise.outliers else planes
+    noise, is_uneven, is_wary = NoiseModel(level or 0.0), False, False
+    if seen.verdicts.is_noisy or known.gain:
+        rough = NoiseModel(float(np.median(seen.joined("variances"))) ** 0.5)
+        mended = without_outliers(planes, rough) if seen.verdicts.has_outliers else planes
         values = mended[valid], local_mean(mended, DIM_SIDE)[valid]
-        noise = replace(
-            _fit_noise(image, seen, values, known, shape, is_ct), outliers=noise.outliers
-        )
+        noise = _fit_noise(image, seen, values, known, shape)
         # Back-projection in any unit leaves little noise at the lowest frequencies.
-        is_wary &= not (seen.is_band_pass or noise.rician)
-        levels = [one.relative_levels(noise, is_wary)[one.counted] for one in seen.values()]
-        # Texture can raise the level a little where no block is flat, so there it takes more.
-        # A law is only near the truth, so beside one it takes more too.
-        even = EVEN ** (1 + noise.follows_signal)
-        is_uneven = _ratio(np.concatenate(levels), seen.joined("trust") ** is_wary) > even
-        is_uneven |= _ratio(np.concatenate(levels), np.ones_like(seen.means)) > even * EVEN
+        is_wary = not (_is_ct(image, seen) or seen.is_band_pass or noise.rician)
         if is_wary and not (level or known.gain) and _is_texture(seen, noise):
             faintest = np.quantile(seen.joined("observed"), 0.05) * np.exp(seen.shape.min())
-            noise, is_uneven = (
-                NoiseModel(float(faintest / 2) ** 0.5, outliers=noise.outliers),
-                False,
-            )
-    if noise.outliers:
+            noise = NoiseModel(float(faintest / 2) ** 0.5)
+        else:
+            is_uneven = _is_uneven(seen, noise, is_wary)
+    if seen.verdicts.has_outliers:
         share = np.mean((without_outliers(planes, noise) != planes) & valid)
         noise = replace(noise, outliers=math.ceil(share * math.prod(shape) - 1e-6))
     noise = replace(noise, lines=seen.has_lines)
-    gauge = Gauge.of(noise, is_uneven, is_wary)
     typical = float(np.median(noise.variance(seen.means))) ** 0.5
-    return ChannelFit(noise.scaled(level / typical if level else known.factor), gauge, seen)
+    factor = level / typical if level else known.factor
+    return ChannelFit(noise.scaled(factor), Gauge.of(noise, is_uneven, is_wary), seen)
+
+
+def _is_ct(image: Image, seen: Sightings) -> bool:
+    return may_be_ct(image.unit, seen.means) and (bool(image.unit) or seen.means.min() < _BODY)
+
+
+def _is_uneven(seen: Sightings, noise: NoiseModel, is_wary: bool) -> bool:
+    levels = np.concatenate(
+        [one.relative_levels(noise, is_wary)[one.counted] for one in seen.values()]
+    )
+    # A law is only near the truth, so beside one it takes more.
+    even = EVEN ** (1 + noise.follows_signal / 2)
+    # Texture can raise the level a little where no block is flat, so there it takes more too.
+    trusted = _ratio(levels, seen.joined("trust") ** is_wary)
+    return trusted > even or _ratio(levels, np.ones_like(levels)) > even * EVEN
 
 
 def _ratio(values: Array, weights: Array) -> float:
@@ -125,9 +130,9 @@ def _fit_noise(
     values: tuple[Array, Array],
     known: Known,
     shape: Shape,
-    is_ct: bool,
 ) -> NoiseModel:
     """All but the outliers, the lines and the weights."""
+    is_ct = _is_ct(image, seen)
     # In CT the body's noise matters, not the air's.
     matters = seen.means > _BODY
     matters |= not is_ct or np.count_nonzero(matters) < _FEWEST_BLOCKS
@@ -157,11 +162,11 @@ def _fit_sensor(seen: Sightings, values: Array, local: Array, known: Known) -> N
     blocks = seen.means, seen.joined("variances"), seen.joined("trust")
     law = fit_law(
         *blocks,
-        seen.joined("places"),
         least,
         float(np.quantile(local[::7], 0.001)),
         is_counted,
         known.gain,
+        1 + seen.verdicts.is_speckle if seen.verdicts.follows_signal else 0,
     )
     if known.offset is not None:
         variance = float(law.variance(law.offset)) + known.gain * (known.offset - law.offset)

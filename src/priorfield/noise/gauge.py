@@ -47,9 +47,7 @@ class Gauge:
     """Of texture, which CT hardly has."""
 
     @classmethod
-    def of(
-        cls, noise: NoiseModel, is_uneven: bool = False, is_wary: bool = False
-    ) -> "Gauge | None":
+    def of(cls, noise: NoiseModel, is_uneven: bool = False, is_wary: bool = False) -> Gauge | None:
         is_needed = is_uneven or noise.lines or noise.streaks
         return (
             cls(replace(noise, weights=None, spectrum=None), is_uneven, is_wary)
@@ -97,14 +95,14 @@ class NoiseMap:
     is_lazy = True
 
     @classmethod
-    def of(cls, grids: Grids, shape: Shape) -> "NoiseMap":
+    def of(cls, grids: Grids, shape: Shape) -> NoiseMap:
         return cls(grids, stride_for(shape[-2:]), tuple(map(range, shape)))
 
     @property
     def shape(self) -> Shape:
         return tuple(map(len, self.pixels))
 
-    def __getitem__(self, region: Region) -> "NoiseMap":
+    def __getitem__(self, region: Region) -> NoiseMap:
         pixels = tuple(axis[part] for axis, part in zip(self.pixels, region, strict=True))
         grids = Grids(*(None if one is None else one[region[:-2]] for one in self.grids))
         return replace(self, grids=grids, pixels=pixels)

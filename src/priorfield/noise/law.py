@@ -9,7 +9,6 @@ from priorfield.support.arrays import Array
 
 _WORTH_A_TERM = 0.6  # a term must leave at most this share of the misfit of the law without it
 _NEGLIGIBLE = 0.1**2  # a misfit in the log of the variance that costs a filter nothing
-_FULL_SPECKLE = 1.3  # with room for error: the variance of speckle is at most its squared mean
 DIM_SIDE = 5
 _FAINT_END = (
     0.1  # below the darkest block, the law goes on until this share of its variance is left
@@ -47,31 +46,22 @@ def _fit(
     return Law(terms, origin, float(np.average(np.log1p(gaps), weights=weights)))
 
 
-def _misfit_by_place(variances: Array, weights: Array, places: Array) -> float:
-    """Of a quadratic surface."""
-    down, across = places
-    terms = np.c_[down**0, down, across, down**2, across**2, down * across]
-    logs, roots = np.log(variances + np.median(variances) / 50), np.sqrt(weights)
-    gaps = logs - terms @ np.linalg.lstsq(terms * roots[:, None], logs * roots)[0]
-    return float(np.average(np.log1p(gaps**2), weights=weights))
-
-
 def fit_law(
     means: Array,
     variances: Array,
     trust: Array,
-    places: Array,
     least: float,
     dimmest: float,
     is_counted: bool,
     gain: float,
+    degree: int,
 ) -> NoiseModel:
-    """From blocks' means, variances and places, in an image whose lowest value is `least`.
+    """From blocks' means and variances, in an image whose lowest value is `least`.
 
     The `dimmest` mean of `DIM_SIDE` squared pixels lies some three errors below the scene's.
 
     If it `is_counted`, many pixels lie at that value and none was cut off there, so it may be
-    darkness itself. A `gain` above 0 is known.
+    darkness itself. A `gain` above 0 is known. The law has at most that `degree`.
     """
     darkest = float(means.min())
     # Bright blocks are rare in fluorescence, so a range of values counts as well as its blocks do.
@@ -82,18 +72,11 @@ def fit_law(
         return _fit(means, variances, weights, powers, origin, gain)
 
     law = fit(0)
-    if not gain:
-        for rivals in ([fit(0, 1)], [fit(0, 1, 2), fit(0, 2)]):
-            richer = min(rivals, key=lambda one: one.misfit + 1e9 * (one.terms[2] > _FULL_SPECKLE))
-            if richer.terms[2] <= _FULL_SPECKLE and richer.misfit + _NEGLIGIBLE < _WORTH_A_TERM * (
-                law.misfit + _NEGLIGIBLE
-            ):
-                law = richer
-        # Noise that changes with the place may seem to follow a scene that does so too.
-        if _misfit_by_place(variances, weights, places) + _NEGLIGIBLE < _WORTH_A_TERM * (
-            law.misfit + _NEGLIGIBLE
-        ):
-            law = fit(0)
+    if degree and not gain:
+        rivals = [fit(0, 1)] if degree == 1 else [fit(0, 1, 2), fit(0, 2)]
+        richer = min(rivals, key=lambda one: one.misfit)
+        if richer.misfit + _NEGLIGIBLE < _WORTH_A_TERM * (law.misfit + _NEGLIGIBLE):
+            law = richer
     if is_counted and not gain:
         counts = fit(1, origin=least)
         is_few = np.median(means) - least < 20 * counts.terms[1]

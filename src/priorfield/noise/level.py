@@ -24,7 +24,7 @@ class Blocks(NamedTuple):
     fine: Array
     finest: Array
 
-    def flattest(self, share: float) -> "Blocks":
+    def flattest(self, share: float) -> Blocks:
         """In an image that is nearly all texture, fewer than `share` are flat."""
         order = np.argsort(self.coarse)
         flat = np.count_nonzero(self.coarse <= 2.5 * self.coarse[order[len(order) // 100]])

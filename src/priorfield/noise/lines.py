@@ -11,9 +11,8 @@ _STRIPS = 4
 _SHORTEST = 24  # rows
 _SIGNIFICANT = 4.0  # standard errors of a correlation
 _EDGE = 3.0  # standard deviations
-_WHITE = (
-    -0.56
-)  # neighbouring second differences of white offsets correlate by -2/3, of edges by -1/2
+# Neighbouring second differences of white offsets correlate by -2/3, and those of edges by -1/2.
+_WHITE = -0.52
 
 
 def row_offsets(plane: Array) -> Array:
@@ -29,7 +28,7 @@ def row_offsets(plane: Array) -> Array:
     sizes = np.abs(bends.mean(axis=0))
     bends *= sizes < _EDGE * np.median(sizes) / 0.6745
     left, right = bends[: _STRIPS // 2].mean(axis=0), bends[_STRIPS // 2 :].mean(axis=0)
-    shared, total = left @ right, np.sqrt((left @ left) * (right @ right))
+    shared, total = float(left @ right), np.sqrt((left @ left) * (right @ right))
     beside = (left[1:] @ right[:-1] + left[:-1] @ right[1:]) / 2
     # Second differences of white noise have half as many degrees of freedom as values.
     error = (2 / rows) ** 0.5

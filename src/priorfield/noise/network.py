@@ -3,7 +3,7 @@
 It fits the model `log power = level of the block + shape of the band`, in the manner of EM. Each
 stage weighs how much of every block is noise. It then averages the blocks' residuals under those
 weights: over the plane for the shape, and over neighbours and over equally bright blocks for the
-level. `recipes/noise_network.py` trains it, through the same code in PyTorch.
+level. `recipes/noise_network` trains it, through the same code in PyTorch.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from priorfield.noise.bands import COARSE, RING_OF
+from priorfield.noise.bands import ANGLES, COARSE, RING_OF
 from priorfield.support.arrays import Array
 
 WEIGHTS = Path(__file__).with_name("network.npz")
@@ -24,6 +24,9 @@ _REACHES = 1.2, 3.5  # blocks: the widths of the two windows over neighbours
 _KNOTS = 10  # of brightness
 # Coarse, middle and fine bands are weighed apart.
 _GROUP_OF = np.r_[np.digitize(RING_OF[1:], (3, 5)), np.zeros(COARSE, int)]
+_HAS_DIRECTION = np.r_[(RING_OF[1:] > 1) & (RING_OF[1:] < RING_OF[-1]), np.zeros(COARSE)]
+TURNS = (_HAS_DIRECTION * np.exp(2j * np.resize(ANGLES[1:], len(_GROUP_OF))))[:, None].view(float)
+"""The cosine and sine of twice each band's angle, or 0 for a band that shows no streaks."""
 
 
 class Verdicts(NamedTuple):
@@ -33,6 +36,8 @@ class Verdicts(NamedTuple):
     has_outliers: Any
     is_rician: Any
     is_cut_below: Any
+    follows_signal: Any
+    is_speckle: Any
 
 
 class Reading(NamedTuple):
@@ -47,6 +52,8 @@ class Reading(NamedTuple):
     verdicts: Any
     trust: Any
     """The weight of each block in the level, which is no log."""
+    streaks: Any
+    """Nor are these: the mean of `TURNS` over each block's noise, less that over the plane's."""
 
 
 @cache
@@ -133,7 +140,10 @@ def read(
         whole = whole + relu(layer(f"{stage}.judge", whole))
         shape = shape + misfit / 2 + layer(f"{stage}.shape", whole, misfit)
         centre = mean(evidence, trust)
-        shared = xp.concat([trust, trust * (evidence - centre), trust * said[..., 5:]], axis=2)
+        turned = (residuals - misfit) @ table(TURNS / 8)
+        shared = trust * xp.concat(
+            [1 + 0 * trust, evidence - centre, turned, said[..., 5:]], axis=2
+        )
         candidates, heard = [evidence], []
         for sums in pooled(shared):
             means = sums[..., 1:] / (sums[..., :1] + 1e-5)
@@ -161,6 +171,7 @@ def read(
         outcome[:, : len(RING_OF)],
         outcome[:, len(RING_OF) :],
         trust.reshape(planes, rows, columns),
+        layer("streaks", local, *heard).reshape(planes, rows, columns, 2),
     )
 
 

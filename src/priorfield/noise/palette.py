@@ -19,7 +19,7 @@ class Palette(NamedTuple):
     """(3, knots), by rising brightness."""
 
     @classmethod
-    def of(cls, image: Image) -> "Palette | None":
+    def of(cls, image: Image) -> Palette | None:
         """If the image's colours all lie on one curve."""
         if image.channel_axis is None or image.shape[image.channel_axis] != 3:
             return None

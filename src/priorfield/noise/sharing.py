@@ -9,8 +9,8 @@ from priorfield.images.fill import fill_gaps
 from priorfield.images.image import Image
 from priorfield.noise.channels import Shared, principal_axes
 from priorfield.noise.fitting import EVEN, ChannelFit
+from priorfield.noise.outliers import without_outliers
 from priorfield.noise.sighting import Sightings
-from priorfield.noise.spikes import without_outliers
 from priorfield.noise.stabilise import Stabiliser
 from priorfield.support.arrays import Array
 from priorfield.support.threads import parallel_map

@@ -19,12 +19,14 @@ from priorfield.support.threads import parallel_map
 
 _SPECTRUM_SIDE = 64
 _SIGHTED_PIXELS, _MOST_PLANES = 6 * 512**2, 24
-_STREAK_REACH = 20  # pixels, over which the direction is averaged
 _STREAK_GAIN = 3.4  # 2 for a cosine, and more since streaks are narrower than that and than a band
 _COARSE_SHARE = 0.3  # of the noise's power, at least, by which a block is judged to be flat
-_DRAWN = 0.01  # of the blocks
-_FLAT = 1.25
+_FLAT = 1.25  # a flat block has at most this many times the noise's coarse power
 _DOUBT = 10  # flat blocks that the network's own level counts as
+_MOST_CORRECTION = 0.1  # of the variance; a larger one means that the flat blocks are not typical
+_TEXTURED = -0.015  # the covariance of the levels' logs with their likeness, where there is texture
+_RICIAN_DOUBT = 2.0  # log-odds: magnitudes are rarer than in the zoo, and a mistake darkens shadows
+_DRAWN = 0.01  # of the blocks
 _TRUST_REACH = 24  # pixels
 _WHITE = 0.12  # the RMS of a spectrum's log, below which a filter gains nothing from it
 
@@ -56,7 +58,7 @@ class Sighting(NamedTuple):
     @classmethod
     def of(
         cls, plane: Array, valid: Array, has_lines: bool = True, is_difference: bool = False
-    ) -> "Sighting":
+    ) -> Sighting:
         """With `has_lines`, any offsets of rows and columns are taken out first."""
         plane = fill_gaps(plane, valid)
         rows, columns = (np.zeros(side, np.float32) for side in plane.shape)
@@ -70,37 +72,32 @@ class Sighting(NamedTuple):
         reading = network.read(
             network.shipped(), *(np.asarray(one, np.float32)[None] for one in inputs)
         )
-        levels, blurred, sharpening, verdicts, trust = (one[0] for one in reading)
+        levels, blurred, sharpening, verdicts, trust, turns = (one[0] for one in reading)
         counted, blurred = found.usable & found.varies, blurred[: -bands.COARSE]
-        residuals = found.logs[..., : -bands.COARSE] - blurred - levels[..., None]
         shape = np.r_[np.log(np.exp(blurred[bands.RING_OF[1:] == 1]).mean()), blurred] + sharpening
         total = np.log(np.exp(shape) @ bands.memberships(_SPECTRUM_SIDE).mean(axis=1))
+        streaks = _STREAK_GAIN * (turns[..., 0] + 1j * turns[..., 1])
         variances = np.exp(levels.astype(np.float64) + total) * found.scale**2
+        residuals = found.logs[..., : -bands.COARSE] - blurred - levels[..., None]
         coarse, fine = _ratios(residuals, blurred)
-        likeness = _likeness(coarse / fine, trust * counted, stride)
-        observed = fine * variances
         # Blocks are chosen by their coarse power and measured by the fine, which has no bias.
         flat = counted & found.is_plain & (coarse < _FLAT) & (fine < _FLAT**2)
-        variances *= min((fine[flat].sum() + _DOUBT) / (np.count_nonzero(flat) + _DOUBT), 1.05)
+        correction = (fine[flat].sum() + _DOUBT) / (np.count_nonzero(flat) + _DOUBT)
+        likeness = _likeness(coarse / fine, levels / 2, trust * counted, counted, stride)
         return cls(
-            variances,
-            observed,
+            np.clip(correction, 1 - _MOST_CORRECTION, 1 + _MOST_CORRECTION) * variances,
+            fine * variances,
             found.means,
             counted,
             trust * counted * likeness,
             likeness,
-            _streaks(residuals, blurred, trust * counted, stride),
+            streaks / np.maximum(np.abs(streaks) / STRONGEST, 1),
             shape - total,
             network.Verdicts(*verdicts.tolist()),
             (rows, columns),
             stride,
             found.usable & ~found.varies,
         )
-
-    @property
-    def places(self) -> Array:
-        """Of the blocks, from 0 to 1 down and across."""
-        return np.indices(self.counted.shape) / np.reshape(self.counted.shape, (2, 1, 1))
 
     @property
     def is_drawn(self) -> bool:
@@ -140,42 +137,26 @@ def _ratios(residuals: Array, shape: Array) -> Array:
     return np.moveaxis(np.exp(residuals.clip(max=20)) @ (parts.T / parts.sum(axis=1)), -1, 0)
 
 
-def _likeness(slopes: Array, trust: Array, stride: int) -> Array:
+def _likeness(slopes: Array, levels: Array, trust: Array, counted: Array, stride: int) -> Array:
     """Near 0 where even the flattest blocks have more coarse power than noise, as in grass."""
     total, weight = (
         gaussian_filter(one, _TRUST_REACH / stride) for one in (trust * np.log(slopes), trust)
     )
     excess = total / (weight + 1e-30)
     excess -= np.quantile(excess, 0.2, weights=trust + 1e-30, method="inverted_cdf")
-    return 1 / (1 + (excess.clip(0) / np.log(_FLAT)) ** 6)
-
-
-def _streaks(residuals: Array, shape: Array, trust: Array, stride: int) -> Array:
-    """From the logs of the blocks' powers over the noise's, in the blocks that hold little else."""
-    rings = bands.RING_OF[1:]
-    # Each ring counts by its power, so that the frequencies that the noise lacks do not.
-    emphasis = (
-        np.exp(np.bincount(rings, shape) / np.bincount(rings).clip(1))[rings]
-        * (rings > 1)
-        * (rings < 7)
+    likeness = 1 / (1 + (excess.clip(0) / np.log(_FLAT)) ** 6)
+    # Where noise is louder, it hides more of the scene. Only texture is loud and unlike it.
+    is_textured = (
+        counted.any() and np.cov(levels[counted], likeness[counted], ddof=0)[0, 1] < _TEXTURED
     )
-    ratios = np.exp(residuals.clip(max=2)) * (emphasis / emphasis.sum())
-    total = ratios.sum(axis=-1)
-    weights = np.sqrt(trust) / (1 + (total / 1.5) ** 8)
-    turned, total = (
-        gaussian_filter(weights * one, _STREAK_REACH / stride)
-        for one in (ratios @ np.exp(2j * bands.ANGLES[1:]), total)
-    )
-    streaks = _STREAK_GAIN * turned / (total + weights.mean() / 5 + 1e-30)
-    streaks -= np.average(streaks, weights=weights + 1e-30)  # that much is in the spectrum
-    return (streaks / np.maximum(np.abs(streaks) / STRONGEST, 1)).astype(np.complex64)
+    return likeness if is_textured else np.ones_like(likeness)
 
 
 class Sightings(dict[Any, Sighting]):
     """By plane, of a few from all through an image that show anything."""
 
     @classmethod
-    def of(cls, image: Image, is_difference: bool = False) -> "Sightings":
+    def of(cls, image: Image, is_difference: bool = False) -> Sightings:
         most = min(max(_SIGHTED_PIXELS // math.prod(image.shape[-2:]), 1), _MOST_PLANES)
         planes = [n for n in np.ndindex(image.shape[:-2]) if _varies(image.data[n], image.valid[n])]
         step = max(math.ceil(len(planes) / most), 1)
@@ -212,7 +193,9 @@ class Sightings(dict[Any, Sighting]):
     @property
     def verdicts(self) -> network.Verdicts:
         """As booleans."""
-        return network.Verdicts(*(self._mean("verdicts") > 0).tolist())
+        odds = network.Verdicts(*self._mean("verdicts").tolist())
+        odds = odds._replace(is_rician=odds.is_rician - _RICIAN_DOUBT)
+        return network.Verdicts(*(one > 0 for one in odds))
 
     @property
     def means(self) -> Array:

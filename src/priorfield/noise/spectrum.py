@@ -79,7 +79,7 @@ class Correlation:
         )
         return np.maximum(scipy.fft.fft2(lags).real, 0)
 
-    def filtered(self, gains: Array, factor: int = 1) -> tuple["Correlation", float]:
+    def filtered(self, gains: Array, factor: int = 1) -> tuple[Correlation, float]:
         """After square `gains` on its power, at every `factor`-th pixel; and its new size."""
         spectra = [Correlation((one,)).spectrum(len(gains)) * gains for one in self.planes]
         lags = [scipy.fft.ifft2(one).real[::factor, ::factor] for one in spectra]

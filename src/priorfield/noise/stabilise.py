@@ -14,6 +14,7 @@ from priorfield.noise.model import NoiseModel
 from priorfield.support.arrays import Array
 
 _NODES = 64
+_MOST_EASING = 0.45  # the power that gave fully developed speckle the least error
 _FEW = 24  # photons, below which their count is far from a smooth distribution
 _NORMAL = ndtri((np.arange(_NODES) + 0.5) / _NODES)
 _NORMAL /= _NORMAL.std()
@@ -41,6 +42,8 @@ class Stabiliser:
             3 / 8 * noise.gain**2 + (noise.speckle * (self._typical - noise.offset) / 30) ** 2
         )
         self._floor = self._floor or (noise.speckle * float(np.ptp(values)) / 300) ** 2
+        # A logarithm would give strong speckle a long dark tail, so it is eased towards a root.
+        self._easing = min(noise.speckle, _MOST_EASING)
         self.sigma = float(self._root(self._typical))
         """The standard deviation of the stabilised noise."""
 
@@ -48,17 +51,25 @@ class Stabiliser:
         return np.sqrt(self._noise.variance(x) + self._floor)
 
     def forward(self, y: Array) -> Array:
-        """The integral of `sigma` over the noise's standard deviation."""
+        """About the integral of `sigma` over the noise's standard deviation."""
         noise = self._noise
         if not noise.follows_signal:
             return y
         root = self._root(y)
         above = 2 * (np.maximum(y, noise.offset) - self._typical) / (root + self.sigma)
-        if noise.speckle:
-            above = 2 / noise.speckle * np.arctanh((noise.speckle * above / 2).clip(-1, 1 - 1e-15))
         # Below the offset the noise is even, so the curve goes on as a straight line.
-        steps = above + np.minimum(y - noise.offset, 0) / root
-        return (self._typical + self.sigma * steps).astype(y.dtype)
+        below = np.minimum(y - noise.offset, 0) / root
+        if noise.speckle:
+            above, below = np.interp(y, *self._curve), below * (root / self.sigma) ** self._easing
+        return (self._typical + self.sigma * (above + below)).astype(y.dtype)
+
+    @cached_property
+    def _curve(self) -> tuple[Array, Array]:
+        """Values above the offset, and the standard deviations from the typical one to each."""
+        values = self._noise.offset + self._floor**0.5 * np.sinh(np.linspace(0, 25, 2000))
+        roots = self._root((values[1:] + values[:-1]) / 2)
+        steps = np.r_[0, np.cumsum(np.diff(values) * (roots / self.sigma) ** self._easing / roots)]
+        return values, steps - np.interp(self._typical, values, steps)
 
     def _measurements(self, truths: Array) -> tuple[Array, Array]:
         """Values on the first and last axes, and their chances, for a column of `truths`."""
@@ -72,6 +83,11 @@ class Stabiliser:
         cubes = np.maximum(1 + bend * _NORMAL, 0) ** 3
         values = truths + spread * (cubes - cubes.mean(1, keepdims=True)) / cubes.std(
             1, keepdims=True
+        )
+        # Only read noise goes below darkness.
+        values = np.maximum(
+            values,
+            truths - heights + _NORMAL[0] * np.sqrt(noise.variance(noise.offset) + self._floor),
         )
         if not noise.gain or noise.speckle:
             return values[None], chances

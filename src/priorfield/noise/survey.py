@@ -11,6 +11,7 @@ from priorfield.support.arrays import Array, Shape
 
 _BLOCKS = 32, 160  # along a side: as many as a small plane is given, and the most
 _SKEWED = 0.3
+_HAAR = np.subtract, np.add
 _FAINTEST = 1e-7  # of a plane's range, which is about what float32 resolves
 
 
@@ -101,6 +102,7 @@ def survey(plane: Array, valid: Array, spikes: Spikes, stride: int) -> Survey:
         np.log1p(by_block(heights < 0)),
         np.log1p(by_block(heights**2) / SIDE**2 / (roughness + 1e-8)) / 2,
         np.log1p(by_block(spikes.sharpness**2)) / 4,
+        *_grain(detail.reshape(*means.shape, SIDE, SIDE)),
     ]
     usable = (
         np.ones(means.shape, bool) if valid.all() else np.minimum.reduce(cut(valid, stride), -1)
@@ -117,6 +119,26 @@ def survey(plane: Array, valid: Array, spikes: Spikes, stride: int) -> Survey:
         (highest > lowest) | (by_block(heights**2) > 0),
         scale,
     )
+
+
+def _grain(blocks: Array) -> list[Array]:
+    """How far the detail is from normal, at three scales. A scene's is sparser than noise."""
+    found = []
+    for _ in range(3):
+        down, sums = (step(blocks[..., ::2, :], blocks[..., 1::2, :]) for step in _HAAR)
+        across, blocks = (step(sums[..., ::2], sums[..., 1::2]) for step in _HAAR)
+        diagonal, down = (step(down[..., ::2], down[..., 1::2]) for step in _HAAR)
+        flat = blocks.reshape(*blocks.shape[:2], -1)
+        fine, edges = (
+            one.reshape(flat.shape) + np.float32(_FAINTEST**2)
+            for one in (diagonal**2, across**2 + down**2)
+        )
+        spread = np.sqrt(_mean(flat, flat)) + _FAINTEST
+        found += [
+            *(2 * np.log(_mean(np.sqrt(one)) ** 2 / _mean(one)) + 1 for one in (fine, edges)),
+            2 * _mean(edges, flat) / (_mean(edges) * spread),  # photons are noisier where bright
+        ]
+    return found
 
 
 def _mean(blocks: Array, other: Array | None = None) -> Array:

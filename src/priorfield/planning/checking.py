@@ -14,8 +14,8 @@ from priorfield.support.arrays import Array
 _SIDE = 96
 _FEWEST_BLOCKS = 40
 _FLATTEST = 0.3  # of the blocks
-# Ratios of standard deviations to the noise's, in the flattest blocks.
-_USUAL = 0.56, 1.35
+# Ratios of the blocks' standard deviations to the noise's.
+_USUAL = 0.7, 1.35
 _MUCH_REMOVED = 0.55
 _AGREEING = 0.06  # the share by which the fine detail of noise differs from all of it
 
@@ -43,8 +43,8 @@ def _trial_part(problem: Problem, depth: int, has_channels: bool) -> Problem:
 def misfit(plan: Plan, problem: Problem) -> float:
     """The factor by which the noise is larger than was assumed, or 1 if nothing says so.
 
-    Flat regions should vary as much as the noise does. More may be texture, unless it has the
-    noise's spectrum and the filter takes much of it.
+    Flat regions should vary as much as the noise does. More may be texture, unless it is
+    white and the filter takes much of it.
     """
     fit = next(iter(plan.fits), None)
     if not (fit and fit.denoiser and problem.is_direct) or min(problem.y.shape[-2:]) < _SIDE // 2:
@@ -83,4 +83,10 @@ def misfit(plan: Plan, problem: Problem) -> float:
     )
     taken, seen, fine = (float(np.median(one[flat])) ** 0.5 for one in (removed, total, steps))
     is_noise = taken > _MUCH_REMOVED and abs(fine - seen) < _AGREEING * seen
-    return seen if 0 < seen < _USUAL[0] or (seen > _USUAL[1] and is_noise) else 1.0
+    is_noise &= part.correlation.is_white  # any other spectrum may be that of the texture itself
+    # A refit changes the level everywhere, so nearly every block must call for it.
+    quiet, loud = np.sqrt(np.quantile(total, [0.05, 0.75]))
+    # In the dark, the filter is told of more noise than a law gives, on purpose.
+    has_law = any(one.follows_signal for one in plan.posing.noises)
+    is_too_high, is_too_low = 0 < loud < _USUAL[0] and not has_law, quiet > _USUAL[1] and is_noise
+    return max(seen, loud / 2) if is_too_high or is_too_low else 1.0

@@ -17,6 +17,7 @@ from priorfield.support.arrays import Array
 from priorfield.support.outputs import PathLike
 
 _CLOSE_SLICES = 1.3  # mm; farther apart, slices say too little about each other
+_NOISIEST_CT = 500  # HU; beyond it, noise alone can take a dark image below 0
 _COMPARED = 5  # the side of the patches on which priors are compared
 
 
@@ -84,7 +85,7 @@ def is_ct(values: Array, valid: Array, unit: str | None) -> bool:
 def _grey_prior(values: Array, valid: Array, unit: str | None, sigma: float) -> Prior:
     """`ct` for CT in HU, and `photo` for anything else. Without a unit, CT must also fit better."""
     photo = load_prior("photo")
-    if not is_ct(values, valid, unit):
+    if not is_ct(values, valid, unit) or (not unit and sigma > _NOISIEST_CT):
         return photo
     if unit or min(values.shape[-2:]) < _COMPARED:
         return load_prior("ct")

@@ -25,7 +25,7 @@ class Components:
     """Each channel's noise, which is divided out."""
 
     @classmethod
-    def of(cls, problem: Problem) -> "Components":
+    def of(cls, problem: Problem) -> Components:
         scales, mixing = problem.scales.channels, problem.correlation.mixing
         if mixing is None:
             return cls(principal_axes((problem.y.T / scales).T, _real(problem)), scales)

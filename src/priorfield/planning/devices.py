@@ -35,7 +35,7 @@ def like(values: Any, given: Any) -> Any:
     return torch.from_numpy(values).to(given.device)
 
 
-def checked_device(device: Any) -> "torch.device":
+def checked_device(device: Any) -> torch.device:
     require("torch", "torch", f"device={str(device)!r}")
     import torch
 

@@ -5,43 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.images.blocks import Region
 from priorfield.images.header import UNNAMED, Header
 from priorfield.images.image import Image, as_float32, as_image, files_of
-from priorfield.images.volume import Volume
+from priorfield.images.volume import Volume, transposed
 from priorfield.io.source import Source
 from priorfield.operators.protocol import Operator
 from priorfield.operators.wrappers import Permuted
 from priorfield.planning.devices import from_tensor, like
-from priorfield.support.arrays import Array, Shape, is_dask, is_lazy, is_xarray, real_array
-
-
-@dataclass(frozen=True)
-class Transposed:
-    """Of values that stay unread."""
-
-    data: Any
-    order: tuple[int, ...]
-
-    is_lazy = True
-
-    @property
-    def shape(self) -> Shape:
-        return tuple(self.data.shape[axis] for axis in self.order)
-
-    def __getitem__(self, region: Region) -> Array:
-        own = tuple((region or (slice(None),) * len(self.order))[n] for n in np.argsort(self.order))
-        return np.transpose(self.data[own], self.order)
-
-
-def transposed(values: Any, order: Any) -> Any:
-    if list(order) == sorted(order):
-        return values
-    return (
-        values.transpose(order)
-        if hasattr(values, "transpose")
-        else Transposed(values, tuple(order))
-    )
+from priorfield.support.arrays import is_dask, is_lazy, is_xarray, real_array
 
 
 @dataclass(frozen=True)
@@ -54,7 +25,7 @@ class Layout:
     order: tuple[int, ...]
 
     @classmethod
-    def of(cls, y: Any, operator: Operator | None, channel_axis: int | None) -> "Layout":
+    def of(cls, y: Any, operator: Operator | None, channel_axis: int | None) -> Layout:
         is_picture = operator is None or operator.is_picture
         values = y.data if is_xarray(y) else from_tensor(y)
         if not is_picture and channel_axis is None and not isinstance(y, Image | Volume):
@@ -76,14 +47,7 @@ class Layout:
     @property
     def measurements(self) -> Volume:
         """In the solvers' order."""
-        volume, header = self.volume, self.volume.header
-        shape, axes = (
-            tuple(header.shape[n] for n in self.order),
-            "".join(header.axes[n] for n in self.order),
-        )
-        valid = None if volume.valid is None else self.inward(volume.valid)
-        header = replace(header, shape=shape, axes=axes, source=None)
-        return replace(volume, data=self.inward(volume.data), header=header, valid=valid)
+        return self.volume.transposed(self.order)
 
     def arranged(self, operator: Operator) -> Operator:
         """For arrays in the solvers' order."""

@@ -44,7 +44,7 @@ class Measured:
     maps: Sequence[NoiseMap | None] = ()
 
     @classmethod
-    def of(cls, layout: Layout, noise: AnyNoise) -> "Measured":
+    def of(cls, layout: Layout, noise: AnyNoise) -> Measured:
         volume, by_channel = layout.volume, isinstance(noise, ChannelNoise)
         channels = volume.header.length("c") * (volume.channel_axis is not None)
         if by_channel and len(each(noise)) != channels:
@@ -63,7 +63,7 @@ class Measured:
         found = [None if one.weights is None else arranged(one.weights) for one in each(noise)]
         return cls(layout.measurements, found)
 
-    def mapped(self, maps: Sequence[NoiseMap | None]) -> "Measured":
+    def mapped(self, maps: Sequence[NoiseMap | None]) -> Measured:
         """With what gauges have read. The user's own weights stay."""
         found = [one if one and one.has_weights else None for one in maps]
         weights = [
@@ -92,7 +92,7 @@ class Measured:
         )
 
     @property
-    def bare(self) -> "Measured":
+    def bare(self) -> Measured:
         """It can still make a `piece`."""
         return replace(self, volume=self.volume.bare, weights=[], maps=())
 

@@ -62,7 +62,7 @@ class Options:
     callback: Callable[[Array], object] | None = None
 
     @classmethod
-    def of(cls, operator: Any = None, noise: GivenNoise = None, **keywords: Any) -> "Options":
+    def of(cls, operator: Any = None, noise: GivenNoise = None, **keywords: Any) -> Options:
         if unknown := keywords.keys() - Keywords.__optional_keys__:
             raise TypeError(f"solve has no option {min(unknown)!r}")
         return cls(None if operator is None else as_operator(operator), as_noise(noise), **keywords)

@@ -38,7 +38,7 @@ class Fit(NamedTuple):
     denoiser: Denoiser | None
 
     @classmethod
-    def of(cls, prior: Prior, problem: Problem, guess: Array, options: Options) -> "Fit | None":
+    def of(cls, prior: Prior, problem: Problem, guess: Array, options: Options) -> Fit | None:
         """`None` for an image without contrast, which sets no scale, or without noise."""
         if is_flat(problem, guess) or (problem.is_direct and problem.sigma == 0):
             return None
@@ -86,7 +86,7 @@ class Plan:
     @classmethod
     def decide(
         cls, options: Options, header: Header, posing: Posing, sample: Posed, guess: Array
-    ) -> "Plan":
+    ) -> Plan:
         problem, channels = sample.problem, header.length("c") * ("c" in header.axes)
         unit = header.unit if posing.operator.is_picture else posing.operator.unit
         real = np.broadcast_to(problem.real, guess.shape)

@@ -11,9 +11,9 @@ from priorfield.images.image import Image
 from priorfield.noise.channels import ChannelNoise
 from priorfield.noise.estimation import AnyNoise, Noise, each
 from priorfield.noise.gauge import Gauge, NoiseMap
+from priorfield.noise.outliers import without_outliers
 from priorfield.noise.palette import Palette
 from priorfield.noise.spectrum import Correlation, autocorrelation
-from priorfield.noise.spikes import without_outliers
 from priorfield.operators.mask import Gaps
 from priorfield.operators.protocol import Identity, Operator
 from priorfield.planning.layout import Layout
@@ -57,7 +57,7 @@ class Posing:
     @classmethod
     def decide(
         cls, layout: Layout, options: Options, is_cut: bool
-    ) -> tuple["Posing", Measured, Posed]:
+    ) -> tuple[Posing, Measured, Posed]:
         """With the measurements, whose noise may now have weights, and their sample."""
         noise, header = options.noise, layout.volume.header
         operator = options.operator and layout.arranged(options.operator)

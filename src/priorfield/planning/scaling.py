@@ -1,17 +1,13 @@
 """The scale of an image, and a prior in arbitrary units fitted to it."""
 
-from typing import TypeVar
-
 import numpy as np
 
 from priorfield.images.patches import spread_patches
 from priorfield.priors.protocol import Prior
 from priorfield.support.arrays import Array
 
-AnyPrior = TypeVar("AnyPrior", bound=Prior)
 
-
-def scaled_to(prior: AnyPrior, values: Array, valid: Array) -> AnyPrior:
+def scaled_to[AnyPrior: Prior](prior: AnyPrior, values: Array, valid: Array) -> AnyPrior:
     """A prior in arbitrary units, stretched so that its black and white are the image's."""
     if prior.span is None:
         check_scale(prior, values, valid)
@@ -54,7 +50,7 @@ def check_scale(prior: Prior, values: Array, valid: Array) -> None:
 def measure_contrast(values: Array, valid: Array) -> float:
     """The typical step between adjacent 4x4 blocks, which noise and blur barely change."""
     side = min(4, values.shape[-2], max(values.shape[-1] // 2, 1))
-    contrasts = []
+    contrasts: list[float] = []
     for window in ((side, 2 * side), (2 * side, side)):
         if all(np.less_equal(window, values.shape[-2:])):
             patches = spread_patches(values, valid, window, 2000).reshape(-1, *window)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter
 
 from priorfield.images.fill import fill_gaps, local_mean
+from priorfield.noise import outliers
 from priorfield.noise.estimation import Noise
 from priorfield.noise.level import white_level
 from priorfield.noise.spectrum import autocorrelation
@@ -46,7 +47,7 @@ class Weighting:
         y: Array,
         known: Array,
         weights: Array | None,
-    ) -> "Weighting":
+    ) -> Weighting:
         """From a sample. With no operator, the measurements are the pixels themselves."""
         is_open = noise.sigma is None and not noise.follows_signal
         weigh = operator.weighting(y, known) if operator and is_open and weights is None else None
@@ -101,7 +102,7 @@ class Weighting:
         """How far a pixel's influence spreads here, before and after the solver."""
         noise = self.noise
         reaches = (
-            2 * bool(noise.outliers),
+            outliers.REACH * bool(noise.outliers),
             4 * REACH * noise.streaks,
             _LIGHT_SIDE * scale * noise.follows_signal,
         )

@@ -76,7 +76,7 @@ class GatedPredictors:
     def radius(self) -> int:
         return round(np.sqrt(self.predictors.shape[-1] + 1)) // 2
 
-    def rescaled(self, scale: float) -> "GatedPredictors":
+    def rescaled(self, scale: float) -> GatedPredictors:
         stretch = abs(scale) ** self.power
         return replace(
             self,

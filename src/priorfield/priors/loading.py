@@ -64,7 +64,7 @@ def _read(path: Path) -> Prior:
                 f"{path} holds a prior of the unknown kind {record.kind!r}; upgrade priorfield"
             )
         return Prior.kinds[record.kind].from_record(record)
-    except (NewerFormatError, PermissionError):
+    except NewerFormatError, PermissionError:
         raise
     except Exception as error:  # zipfile, zlib, NumPy and json each raise their own
         cause = f"it has no {error}" if isinstance(error, KeyError) else error

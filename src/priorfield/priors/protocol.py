@@ -39,7 +39,7 @@ class Prior(ABC):
     """A model of images. The attributes describe the images that it was made for."""
 
     kind: ClassVar[str]
-    kinds: ClassVar[dict[str, type["Prior"]]] = {}
+    kinds: ClassVar[dict[str, type[Prior]]] = {}
     name: str | None = None
     unit: str | None = None
     spacing: tuple[float, ...] | None = None

@@ -32,7 +32,7 @@ class Record:
             np.savez_compressed(file, **arrays)
 
     @classmethod
-    def read(cls, path: PathLike) -> "Record":
+    def read(cls, path: PathLike) -> Record:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > LARGEST_FILE:
                 raise ValueError(f"it unpacks to more than {LARGEST_FILE >> 30} GiB")

@@ -42,7 +42,7 @@ class Draft:
     @contextmanager
     def claimed(
         cls, destination: Destination, job: str, overwrite: bool, *inputs: Inputs
-    ) -> Iterator["Draft"]:
+    ) -> Iterator[Draft]:
         with destination.locked(overwrite, *inputs) as own:
             draft = cls(destination, own, job)
             try:

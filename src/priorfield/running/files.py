@@ -79,7 +79,7 @@ class Job:
                     self.dtype,
                 )
             )
-        except (pickle.PicklingError, AttributeError):  # a lambda cannot be compared next time
+        except pickle.PicklingError, AttributeError:  # a lambda cannot be compared next time
             return secrets.token_hex()
         return hashlib.sha256(buffer.getbuffer()).hexdigest()
 

@@ -65,7 +65,7 @@ class Route:
     """If the plan was decided from all the measurements: their problem and its first guess."""
 
     @classmethod
-    def decide(cls, y: Any, options: Options) -> "Route":
+    def decide(cls, y: Any, options: Options) -> Route:
         layout = Layout.of(y, options.operator, options.channel_axis)
         is_cut = _is_cut(layout, options)
         is_told = options.known != Known() or any(
@@ -93,7 +93,7 @@ class Route:
         return route
 
     @classmethod
-    def following(cls, plan: Plan, y: Any) -> "Route":
+    def following(cls, plan: Plan, y: Any) -> Route:
         """For other measurements of the same kind."""
         options, posing = plan.options, plan.posing
         layout = Layout.of(y, options.operator, options.channel_axis)

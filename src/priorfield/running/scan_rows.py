@@ -22,7 +22,7 @@ class ScanRows:
     def prepared(self, part: slice = slice(None)) -> Scan:
         return _prepared(self, self.rows[part])
 
-    def centred(self) -> "ScanRows":
+    def centred(self) -> ScanRows:
         """With the centre found from the middle rows, if it was not known."""
         first = max((len(self.rows) - _CENTRING_ROWS) // 2, 0)
         return replace(self, centre=self.prepared(slice(first, first + _CENTRING_ROWS)).centre)

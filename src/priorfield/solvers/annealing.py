@@ -41,7 +41,7 @@ class Pace(NamedTuple):
     """The share of the turns by which its tuned passes start later than usual."""
 
     @classmethod
-    def of(cls, seen: Coverage) -> "Pace":
+    def of(cls, seen: Coverage) -> Pace:
         """Where much is missing, many cheap turns gain more than a few careful ones."""
         if seen.sparsity is not None:
             few = float(np.interp(seen.sparsity, (1.5, 5.5), (0, 1)))

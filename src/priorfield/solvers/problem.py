@@ -96,7 +96,7 @@ class Problem:
         residual = (self.operator.forward(x) - self.y) / self.sigma
         return float(np.sum(self.weights * residual**2, dtype=np.float64)) / 2
 
-    def surrogate(self, x: Array) -> "Problem":
+    def surrogate(self, x: Array) -> Problem:
         """A Gaussian term that, but for a constant, touches this one at `x` and lies above it."""
         return self
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from priorfield.priors.protocol import Prior
 from priorfield.support.arrays import Array
-
-Picture = TypeVar("Picture")
 
 
 class Estimate(NamedTuple):
@@ -19,7 +17,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Result(Generic[Picture]):
+class Result[Picture]:
     image: Picture = field(repr=False)
     """A float32 array, or an `Image` if the measurements were one."""
     costs: list[float] | None = field(repr=False)

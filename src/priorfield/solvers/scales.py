@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import scipy.fft
+from scipy.ndimage import uniform_filter1d
 
 from priorfield.estimator.denoiser import Denoiser, Scale
 from priorfield.images.fill import local_mean
@@ -28,6 +29,7 @@ _MOST_SHARPENING = 1.0
 _NEGLIGIBLE = 0.04  # of sharpening
 _WIDEST, _DIM = 150, (25, 100)  # standard deviations from black to white, and to the dim parts' top
 _AGREEING = 0.06  # standard deviations; two scales that differ by less show the same scene
+_SEAM, _SEAM_CERTAIN = 25, 4.0  # a straight line's length, and the errors from which it comes back
 _CERTAIN = 6.0  # standard deviations; finer detail than expected is kept if it is this large
 
 
@@ -158,6 +160,15 @@ def _denoise(problem: Problem, denoiser: Denoiser, strength: Array | float) -> A
             x += (own.y - x) * np.minimum(
                 9 * local_mean(local_mean(is_certain.astype(np.float32), 3), 3), 1
             )
+    return _with_seams(x, problem) if finest > 1 else x
+
+
+def _with_seams(x: Array, problem: Problem) -> Array:
+    """The seams of a mosaic and the edges of a scale bar are sharp, however smooth the scene is."""
+    for axis, window in ((-2, (_SEAM, 1)), (-1, (1, _SEAM))):
+        lost = uniform_filter1d(problem.y - x, _SEAM, axis)
+        ratios = _squared_size(lost, problem) / problem.correlation.covariance(window).mean()
+        x = x + lost * np.clip(ratios / _SEAM_CERTAIN**2 - 1, 0, 1, dtype=np.float32)
     return x
 
 

@@ -26,7 +26,7 @@ HIDDEN = ".priorfield-"
 _PATIENCE = 0.5  # seconds; a run that looks for abandoned locks holds each for a moment
 witness: ContextVar[Callable[[Path], None] | None] = ContextVar("witness", default=None)
 """Is shown each finished draft just before it becomes the output."""
-_claims: ContextVar[tuple["Claim", ...]] = ContextVar("claims", default=())
+_claims: ContextVar[tuple[Claim, ...]] = ContextVar("claims", default=())
 
 
 def identity(path: Path) -> Identity:

@@ -11,13 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
-
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
 
@@ -119,7 +116,9 @@ def _start_worker() -> None:
     _make_this_thread_serial()
 
 
-def parallel_map(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
+def parallel_map[Item, Outcome](
+    work: Callable[[Item], Outcome], items: Sequence[Item]
+) -> Iterator[Outcome]:
     """`map`, in order, on the threads allowed."""
     threads = min(thread_count(), len(items))
     with _serial_blas():

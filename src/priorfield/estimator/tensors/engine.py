@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from priorfield.estimator.classifier import Classifier
-from priorfield.estimator.engine import Engine, Item, Outcome
+from priorfield.estimator.engine import Engine
 from priorfield.estimator.tensors.logits import Logits, SparseSoftmax
 from priorfield.images.patches import Tile
 from priorfield.support.arrays import Array, Shape
@@ -54,7 +54,7 @@ class Groups(NamedTuple):
     """(groups, size, 1), and 0 where a group is not full."""
 
     @classmethod
-    def of(cls, dense: Tensor) -> "Groups":
+    def of(cls, dense: Tensor) -> Groups:
         """From weights (classes, patches)."""
         chosen, count = dense > 0, dense.shape[1]
         classes, members = chosen.nonzero(as_tuple=True)
@@ -69,7 +69,7 @@ class Groups(NamedTuple):
         weights = dense.new_zeros(len(everyone)).index_copy(0, slots, weights)
         return cls(owners, everyone.index_copy(0, slots, members), weights.view(-1, _GROUP, 1))
 
-    def to(self, device: torch.device | str) -> "Groups":
+    def to(self, device: torch.device | str) -> Groups:
         return Groups(*(part.to(device) for part in self))
 
     def deviations(self, rows: Tensor, means: Tensor) -> Tensor:
@@ -101,7 +101,9 @@ class TorchEngine(Engine):
     def zeros(self, shape: Shape, dtype: str) -> Any:
         return torch.zeros(shape, dtype=getattr(torch, dtype), device=self.device)
 
-    def map(self, work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterable[Outcome]:
+    def map[Item, Outcome](
+        self, work: Callable[[Item], Outcome], items: Sequence[Item]
+    ) -> Iterable[Outcome]:
         return map(work, items)
 
     def invert(self, matrices: Any) -> tuple[Any, Any]:

@@ -223,5 +223,5 @@ def _sortable(value: Any) -> tuple[Any, ...]:
 def _timestamp(text: Any) -> float | None:
     try:
         return DT(str(text).replace(":", "")).timestamp() if text else None
-    except (ValueError, OverflowError):  # anonymisers leave all kinds of dates
+    except ValueError, OverflowError:  # anonymisers leave all kinds of dates
         return None

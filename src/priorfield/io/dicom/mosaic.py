@@ -18,7 +18,7 @@ class Mosaic:
     step: Array
 
     @classmethod
-    def of(cls, dataset: Dataset) -> "Mosaic | None":
+    def of(cls, dataset: Dataset) -> Mosaic | None:
         if "MOSAIC" not in (dataset.get("ImageType") or ()):
             return None
         with warnings.catch_warnings(action="ignore"):  # it calls its DICOM readers experimental
