@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import noisy, rmse
 from scipy import ndimage
-from skimage.data import astronaut, camera, shepp_logan_phantom
+from skimage.data import astronaut, camera, hubble_deep_field, shepp_logan_phantom
 
 import priorfield as pf
 from priorfield.cli import main
@@ -154,6 +154,8 @@ def test_a_seam_stays_sharp_in_a_smooth_scene():
 
 def test_a_dark_photo_is_no_magnitude(photo):
     assert not pf.Noise.estimate(noisy(photo[:64, :64], 3)).rician
+    sky = hubble_deep_field()[:512, :512]
+    assert_allclose(pf.denoise(sky).mean(axis=(0, 1)), sky.mean(axis=(0, 1)), rtol=0.01)
 
 
 def test_bright_beads_do_not_spoil_the_dim_parts(cells, rng):

@@ -1,6 +1,7 @@
 """The noise of single planes, as the network reads it."""
 
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,9 @@ _FLAT = 1.25  # a flat block has at most this many times the noise's coarse powe
 _DOUBT = 10  # flat blocks that the network's own level counts as
 _MOST_CORRECTION = 0.1  # of the variance; a larger one means that the flat blocks are not typical
 _TEXTURED = -0.015  # the covariance of the levels' logs with their likeness, where there is texture
-_RICIAN_DOUBT = 2.0  # log-odds: magnitudes are rarer than in the zoo, and a mistake darkens shadows
+# Log-odds that a magnitude needs, with air and without: a mistake would darken a photo's shadows.
+_RICIAN_DOUBTS = 0.5, 4.5
+_AIR = 1.45  # standard deviations; the magnitude of noise alone has a mean of 1.25
 _DRAWN = 0.01  # of the blocks
 _TRUST_REACH = 24  # pixels
 _WHITE = 0.12  # the RMS of a spectrum's log, below which a filter gains nothing from it
@@ -190,11 +193,12 @@ class Sightings(dict[Any, Sighting]):
         weights = [one.counted.sum() for one in self.values()]
         return np.average([getattr(one, name) for one in self.values()], 0, weights)
 
-    @property
+    @cached_property
     def verdicts(self) -> network.Verdicts:
         """As booleans."""
         odds = network.Verdicts(*self._mean("verdicts").tolist())
-        odds = odds._replace(is_rician=odds.is_rician - _RICIAN_DOUBT)
+        darkest = np.quantile(self.joined("means")[0] / np.sqrt(self.joined("variances")), 0.01)
+        odds = odds._replace(is_rician=odds.is_rician - _RICIAN_DOUBTS[int(darkest > _AIR)])
         return network.Verdicts(*(one > 0 for one in odds))
 
     @property
