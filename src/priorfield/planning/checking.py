@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorfield.images.blocks import Region
+from priorfield.noise.bands import SIDE
 from priorfield.noise.survey import cut
 from priorfield.planning.plan import Plan
 from priorfield.solvers.problem import Problem
@@ -52,41 +53,37 @@ def misfit(plan: Plan, problem: Problem) -> float:
     depth = (1, *fit.prior.patch)[-3]
     part = _trial_part(problem, depth, "c" in plan.header.axes)
     part = next(plan.components.split(part)) if plan.components else part
-    scale = fit.denoiser.scale._replace(factors=fit.denoiser.scale.factors[:1], dim=None)
-    x = denoise_at_scales(part, replace(fit.denoiser, effort="fast", scale=scale), 1.0)
-
-    def blocks(values: Array) -> Array:
-        planes = np.broadcast_to(values, x.shape).reshape(-1, *x.shape[-2:])
-        return np.concatenate([cut(one, 8) for one in planes]).reshape(-1, 256)
-
-    varies = np.mean(np.diff(blocks(part.y)) != 0, axis=1) > 0.5
-    usable = varies & blocks(np.asarray(part.real)).all(axis=1)
+    varies = np.mean(np.diff(_blocks(part.y, part)) != 0, axis=1) > 0.5
+    usable = varies & _blocks(np.asarray(part.real), part).all(axis=1)
     if np.count_nonzero(usable) < _FEWEST_BLOCKS:
         return 1.0
+    variances = part.sigma**2 * _blocks(1 / part.weights, part)[usable].mean(axis=1)
     # A block's own mean is no part of its variance.
-    expected = (
-        part.sigma**2
-        * (1 - part.correlation.covariance((16, 16)).mean())
-        * blocks(1 / part.weights).mean(axis=1)
-    )
-    removed, kept, total = (
-        blocks(one).var(axis=1, dtype=float)[usable] / expected[usable]
-        for one in (part.y - x, x, part.y)
-    )
-    flat, pair = kept <= np.quantile(kept, _FLATTEST), part.correlation.covariance((2, 2))
-    steps = np.diff(blocks(part.y).reshape(-1, 16, 16)).var(axis=(1, 2), dtype=float)[usable]
-    steps /= (
-        2
-        * (pair[0, 0] - pair[0, 1])
-        * part.sigma**2
-        * blocks(1 / part.weights).mean(axis=1)[usable]
-    )
-    taken, seen, fine = (float(np.median(one[flat])) ** 0.5 for one in (removed, total, steps))
-    is_noise = taken > _MUCH_REMOVED and abs(fine - seen) < _AGREEING * seen
-    is_noise &= part.correlation.is_white  # any other spectrum may be that of the texture itself
+    expected = variances * (1 - part.correlation.covariance((SIDE, SIDE)).mean())
+
+    def ratios(values: Array) -> Array:
+        return np.sqrt(_blocks(values, part)[usable].var(axis=1, dtype=float) / expected)
+
     # A refit changes the level everywhere, so nearly every block must call for it.
-    quiet, loud = np.sqrt(np.quantile(total, [0.05, 0.75]))
+    total = ratios(part.y)
+    quiet, usual, loud = np.quantile(total, [0.05, 0.25, 0.75]).tolist()
     # In the dark, the filter is told of more noise than a law gives, on purpose.
-    has_law = any(one.follows_signal for one in plan.posing.noises)
-    is_too_high, is_too_low = 0 < loud < _USUAL[0] and not has_law, quiet > _USUAL[1] and is_noise
-    return max(seen, loud / 2) if is_too_high or is_too_low else 1.0
+    if 0 < loud < _USUAL[0] and not any(one.follows_signal for one in plan.posing.noises):
+        return max(usual, loud / 2)
+    # Any other spectrum than white may be that of a texture.
+    if quiet <= _USUAL[1] or not part.correlation.is_white:
+        return 1.0
+    scale = fit.denoiser.scale._replace(factors=fit.denoiser.scale.factors[:1], dim=None)
+    x = denoise_at_scales(part, replace(fit.denoiser, effort="fast", scale=scale), 1.0)
+    steps = np.diff(_blocks(part.y, part)[usable].reshape(-1, SIDE, SIDE))
+    flat = ratios(x) <= np.quantile(ratios(x), _FLATTEST)
+    taken, seen, fine = (
+        float(np.median(one[flat]))
+        for one in (ratios(part.y - x), total, np.sqrt(steps.var(axis=(1, 2)) / variances / 2))
+    )
+    return seen if taken > _MUCH_REMOVED and abs(fine - seen) < _AGREEING * seen else 1.0
+
+
+def _blocks(values: Array, part: Problem) -> Array:
+    planes = np.broadcast_to(values, part.y.shape).reshape(-1, *part.y.shape[-2:])
+    return np.concatenate([cut(one, SIDE // 2) for one in planes]).reshape(-1, SIDE**2)
