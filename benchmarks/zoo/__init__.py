@@ -41,6 +41,9 @@ def case(rng: np.random.Generator, data: Path, part: str, shape, colour: bool = 
     )
     colour = colour and kind == "photo" and rng.random() < chance
     x = scenes.scene(rng, data, part, kind, shape, colour)
+    is_rough = part == "train" and rng.random() < (0.5 if source is noises.none else 0.2)
+    if kind == "photo" and is_rough:
+        x = scenes.thicket(rng, data, part, x)
     if kind == "photo" and rng.random() < (0.4 if source is noises.none else 0.12):
         x = scenes.with_texture(rng, x)
     if kind == "photo" and rng.random() < 0.25:

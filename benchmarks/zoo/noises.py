@@ -266,26 +266,28 @@ def uneven(rng, x):
 
 
 def rician(rng, x):
-    """Magnitude MRI, at times zero-filled, uneven or with its background masked."""
+    """Magnitude MRI, at times zero-filled, apodised, uneven or with its background masked."""
     factor, shape = rng.choice([1, 1, 2, rng.uniform(1, 2.5)]), x.shape[-2:]
     small = resized(x, tuple(round(side / factor) for side in shape)).clip(0)
     sigma = min(_level(rng, x), log_uniform(rng, 0.1, 0.3))
     sigma *= _levels(rng, small.shape[-2:]) ** 0.5 if rng.random() < 0.3 else 1
     mask = ndimage.binary_fill_holes(ndimage.gaussian_filter(x, 2) > 0.04) | (rng.random() < 0.65)
+    mask = ndimage.maximum_filter(mask, rng.choice([1, rng.integers(1, 20)]))
+    edge = rng.uniform(0.35, 0.6) if rng.random() < 0.4 else np.inf
+    fermi = 1 / (1 + np.exp((np.hypot(*_frequencies(small.shape)) - edge) / 0.04))
 
-    def magnitude(values):
-        return mask * np.abs(values if factor == 1 else _zero_filled(values, shape))
+    def imaged(values):
+        return _zero_filled(scipy.fft.ifft2(scipy.fft.fft2(values) * fermi), shape)
 
     def draw():
-        return magnitude(
-            small + sigma * (_normal(rng, small.shape) + 1j * _normal(rng, small.shape))
-        )
+        noise = sigma * (_normal(rng, small.shape) + 1j * _normal(rng, small.shape))
+        return mask * np.abs(imaged(small + noise))
 
     return Noisy(
-        magnitude(small),
+        mask * np.abs(imaged(small)),
         draw,
         None,
-        lambda: _zero_filled(sigma * _normal(rng, small.shape), shape).real,
+        lambda: imaged(sigma * _normal(rng, small.shape)).real,
     )
 
 

@@ -121,6 +121,8 @@ def _head(rng, shape):
     tissues = rng.permutation([rng.uniform(0.05, 0.25), rng.uniform(0.4, 0.6), rng.uniform(0.7, 1)])
     folds *= rng.choice([1, 1, 0.4])
     brain = tissues[np.digitize(folds, [-1, 0])] * (1 + 0.1 * smooth_field(rng, shape, 2))
+    if rng.random() < 0.5:  # vessels, marrow and fat
+        brain *= np.exp(_ellipses(rng, shape, np.prod(shape) // 60, 1, 8, 1) * rng.uniform(-1, 0.5))
     head = np.select([radii < 0.85, radii < 0.92, radii < 1], [brain, 0.08, rng.uniform(0.5, 1)])
     return ndimage.gaussian_filter(head, rng.uniform(0.3, 1))
 
@@ -187,6 +189,51 @@ def with_texture(rng, x):
         .clip(0)
         .astype(np.float32)
     )
+
+
+@cache
+def _rough_parts(data: Path, part: str) -> list[np.ndarray]:
+    """Squares of the photos that are rough all over, and of those the most like noise."""
+    side, block = 72, 12
+    squares = [
+        photo[:, top : top + side, left : left + side]
+        for photo in _library(data, part, "photo")
+        for top in range(0, photo.shape[1] - side, side // 2)
+        for left in range(0, photo.shape[2] - side, side // 2)
+    ]
+
+    def detail(square):
+        return ndimage.laplace(square.mean(axis=0)).reshape(side // block, block, -1, block)
+
+    squares.sort(key=lambda one: np.quantile(detail(one).std(axis=(1, 3)), 0.1))
+    rough = squares[-len(squares) // 3 :]
+    rough.sort(key=lambda one: np.abs(detail(one)).mean() / detail(one).std())
+    return rough[len(rough) // 2 :]
+
+
+def thicket(rng, data: Path, part: str, x):
+    """Foliage, rock or fur over most or all of a photo, so that nothing flat shows the noise."""
+    shape, parts = x.shape[-2:], _rough_parts(data, part)
+    layers = [x] if rng.random() < 0.4 else []
+    for _ in range(rng.integers(1, 5)):
+        square = np.rot90(parts[rng.integers(len(parts))], rng.integers(4), (1, 2))
+        square = square.mean(axis=0) if x.ndim == 2 else np.resize(square, (3, *square.shape[1:]))
+        zoom = log_uniform(rng, 0.5, 1.6)
+        # Turning the mirrored copies keeps their seams and repeats off the grid of blocks.
+        wide = np.pad(
+            square, [(0, 0)] * (x.ndim - 2) + [(0, int(2 * max(shape) / zoom))] * 2, "symmetric"
+        )
+        angle = rng.choice([0, rng.uniform(0, np.pi)])
+        turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]) / zoom
+        corner = np.divide(wide.shape[-2:], 2) - turn @ shape / 2
+        planes = [
+            ndimage.affine_transform(one, turn, corner, shape, mode="mirror")
+            for one in wide.reshape(-1, *wide.shape[-2:])
+        ]
+        layers.append(np.reshape(planes, x.shape) * rng.uniform(0.6, 1.2))
+    claims = [smooth_field(rng, shape, 2) + 0.2 * smooth_field(rng, shape, 12) for _ in layers]
+    light = np.exp(rng.uniform(0, 0.3) * smooth_field(rng, shape, int(rng.integers(1, 6))))
+    return np.float32(light * np.choose(np.argmax(claims, axis=0), layers)).clip(0)
 
 
 def sharpened(rng, x):
