@@ -1,5 +1,8 @@
 """Real scans, of which only some views are given."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import numpy as np
 import scipy.io
 from skimage.filters import threshold_otsu
@@ -11,14 +14,15 @@ from benchmarks.tomography import with_svmbir
 from priorfield.io.scans import read_scan
 
 
-def prepared(setup: Setup):
+def raw(setup: Setup):
+    """What `prepare_scan` takes."""
     folder = setup.data / "sinograms/parallel"
     tooth = read_scan(folder / "tooth.h5")
     counts, flat, dark = (one.rows(slice(1)) for one in (tooth.counts, tooth.flat, tooth.dark))
     neutron = pf.read(folder / "neutron_360.tif").data
     return {
-        "tooth": pf.prepare_scan(counts, tooth.angles, flat, dark),
-        "neutron": pf.prepare_scan(neutron, np.linspace(0, 2 * np.pi, len(neutron))),
+        "tooth": (counts, tooth.angles, flat, dark),
+        "neutron": (neutron, np.linspace(0, 2 * np.pi, len(neutron))),
     }
 
 
@@ -26,7 +30,8 @@ def held_out_views(setup: Setup) -> None:
     row = table(
         "Scan", "Centre found", "RMSE of the other views", "svmbir, default", "svmbir, best"
     )
-    for name, scan in prepared(setup).items():
+    for name, fields in raw(setup).items():
+        scan = pf.prepare_scan(*fields)
         y, weights, detectors = scan.sinogram[:, 0], scan.weights[:, 0], scan.sinogram.shape[-1]
         given = np.arange(len(y)) % 6 == 0
         scored = weights[~given] > 0
@@ -75,3 +80,40 @@ def htc(setup: Setup) -> None:
                 matthews_corrcoef(truth.ravel() > 0, image.ravel() > threshold_otsu(image))
             )
         row(name, *(f"{score:.3f}" for score in (*scores, np.mean(scores))))
+
+
+def zingers(setup: Setup) -> None:
+    """How far 50 of them move the result, as a share of its 99th percentile."""
+    row = table("Scan", "Rays set aside", "RMS change", "Largest", "Unscreened FBP's largest")
+    for name, (counts, *fields) in raw(setup).items():
+        rng, hit = np.random.default_rng(0), counts.astype(np.float32)
+        hit.flat[rng.choice(hit.size, 50)] += hit.max() * rng.uniform(0.1, 1, 50)
+        scans = [pf.prepare_scan(one, *fields) for one in (counts, hit)]
+        sound, result = (
+            pf.solve(one.sinogram, one.beam, noise=pf.Noise(weights=one.weights)) for one in scans
+        )
+        streaks = pf.fbp(np.log(hit.clip(1) / counts.clip(1)), scans[0].beam.believing(), "hann")
+        change, top = result.image - sound.image, np.quantile(sound.image, 0.99)
+        shares = rmse(change, 0), np.abs(change).max(), np.abs(streaks).max()
+        extra = result.rays.set_aside - sound.rays.set_aside
+        row(name, extra, *(f"{one / top:.2%}" for one in shares))
+
+
+def own_part(setup: Setup) -> None:
+    """A prior from one Helsinki disc, on 15 views of the other, against all of that one's views."""
+    folder = setup.data / "sinograms/fan"
+    with TemporaryDirectory() as work:
+
+        def reconstructed(disc, views=":", **options):
+            paths = folder / f"htc2022_{disc}_full.mat", Path(work, "out.npy")
+            told = pf.Scanning(views=views, bin=2, hardening=0.24)
+            return pf.solve_file(*paths, told, overwrite=True, **options).image
+
+        row = table("Disc", "RMSE with the shipped prior, 1/mm", "With the other disc's", "Ratio")
+        images = {disc: reconstructed(disc) for disc in ("ta", "tb")}
+        for disc, other in (("ta", "tb"), ("tb", "ta")):
+            shipped, own = (
+                rmse(reconstructed(disc, ":720:48", prior=prior).data, images[disc].data)
+                for prior in (None, pf.train(images[other]))
+            )
+            row(disc, f"{shipped:.5f}", f"{own:.5f}", f"{own / shipped:.2f}")

@@ -32,6 +32,14 @@ def head(head_file):
 
 
 @pytest.fixture(scope="session")
+def body(head_file):
+    """The whole head, in 1/mm."""
+    return 0.02 * (
+        1 + pf.read(head_file).data.clip(-1000).reshape(128, 4, 128, 4).mean(axis=(1, 3)) / 1000
+    )
+
+
+@pytest.fixture(scope="session")
 def photo():
     return camera()[60:220, 160:320].astype(np.float32)
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import h5py
@@ -61,6 +62,7 @@ def names(request, tmp_path, monkeypatch, photo, rng):
             "theta": np.rad2deg(angles),
         }
         file.create_group("exchange").update(fields)
+    shutil.copy("scan.h5", "next.h5")
     y, kernel = noisy(photo[:48, :48], 20), np.ones((3, 3)) / 9
     pf.write("volume.h5", np.stack([y] * 3))
     tune = pytest.importorskip("torch") and pf.tune

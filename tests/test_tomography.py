@@ -16,13 +16,6 @@ from priorfield.tomography.checks import is_truncated
 BEAM = pf.ParallelBeam(turn(60, 180), 128, 1.2)
 
 
-@pytest.fixture(scope="module")
-def body(head_file):
-    return 0.02 * (
-        1 + pf.read(head_file).data.clip(-1000).reshape(128, 4, 128, 4).mean(axis=(1, 3)) / 1000
-    )
-
-
 def scan(image, beam=BEAM, photons=3e4):
     counts = np.random.default_rng(0).poisson(photons * np.exp(-beam.forward(image))).clip(1)
     return np.log(photons / counts), counts

@@ -48,7 +48,7 @@ def solve(
             estimates it, and 0 says that the measurements are exact.
         strength: The prior's weight; larger is smoother. For denoising it may be a mapping from
             ranges of values or tissues, such as `{(-200, 200): 1.5, "bone": 0.5}`, and 1 elsewhere.
-        keep: For denoising, the share of the original noise to leave in.
+        keep: The share of the noise to leave in: the image's own, or for a beam, that of FBP.
         method: `"auto"` gives the least error. `"map"` minimises the cost
             `|y - A x|^2 / (2 sigma^2) + strength u(x)`. They differ only for a `GMMRF`.
         effort: `"fast"`, `"balanced"` or `"best"`: how much time a `GMMRF` spends on less error.

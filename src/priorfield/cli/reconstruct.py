@@ -25,17 +25,20 @@ class Reconstructing(Solving):
     """The standard deviation of a line integral through the open beam, or auto."""
     method: Literal["auto", "map", "fbp"] = "auto"  # type: ignore[assignment]
     """auto gives the least error; map minimises the MAP cost; fbp uses no prior."""
+    keep: float = 0.0
+    """The share of FBP's noise to leave in."""
     water: float | None = None
     """Water's attenuation in the output's unit, such as 0.02 per mm, for a prior in HU like ct."""
 
     @property
     def keywords(self) -> dict[str, Any]:
+        keywords = super().keywords | {"keep": self.keep}
         if self.water is None:
-            return super().keywords
+            return keywords
         prior, water = pf.load_prior(self.prior or "ct"), positive(self.water, "--water")
         if not is_hounsfield(prior.unit):
             raise ValueError(f"--water is for a prior in HU, which {self.prior} is not")
-        return super().keywords | {"prior": prior.rescaled(water / 1000, water)}
+        return keywords | {"prior": prior.rescaled(water / 1000, water)}
 
 
 DEFAULTS = Reconstructing()
@@ -54,8 +57,8 @@ def reconstruct(
     """Reconstruct CT from a scan.
 
     Args:
-        source: A Data Exchange or NXtomo file, or images of (views, detectors) or (views, slices,
-            detectors), such as a TIFF or a folder of projections.
+        source: A Data Exchange, NXtomo or MATLAB file, or images of (views, detectors) or (views,
+            slices, detectors), such as a TIFF or a folder of projections.
         output: The file or folder to write.
     """
     from priorfield.running.scans import reconstruct_scan
@@ -67,6 +70,7 @@ def reconstruct(
     with progress_bars():
         result = reconstruct_scan(source, scanning, job, is_fbp)
     if result is None:
-        print(f"{output}: FBP; {time.perf_counter() - started:.1f} s")
+        made = "a slice for each centre" if scanning.centres else "FBP"
+        print(f"{output}: {made}; {time.perf_counter() - started:.1f} s")
     else:
         options.summarise(output, result, "through the open beam", started)

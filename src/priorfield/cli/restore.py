@@ -87,7 +87,8 @@ class Solving:
             f"{output}: noise{' (estimated)' if self.noise == 'auto' else ''} "
             f"{result.noise.describe(unit)}; "
             f"prior{' (chosen)' if self.prior is None else ''} {result.prior.name}; "
-            f"strength {result.strength}; {time.perf_counter() - started:.1f} s"
+            f"strength {result.strength}; {f'{result.rays}; ' if result.rays else ''}"
+            f"{time.perf_counter() - started:.1f} s"
             + ("" if result.converged else "; it had not converged, so raise --iterations"),
             flush=True,
         )

@@ -19,7 +19,7 @@ from priorfield.images.volume import Volume
 from priorfield.io.source import UNFINISHED, Request, Source, Write, check_size
 from priorfield.support.outputs import is_changing, is_store
 
-KNOWN = "DICOM (.dcm), NIfTI, TIFF, PNG, JPEG, HDF5, Zarr or .npy"
+KNOWN = "DICOM (.dcm), NIfTI, TIFF, PNG, JPEG, HDF5, Zarr, MATLAB or .npy"
 CHUNKED = "hdf5", "zarr"
 DRAFT = "unfinished-"
 """What the name of a store starts with, while it grows beside its final place."""
@@ -28,6 +28,7 @@ _BY_SUFFIX = {
     (".dcm", ".dicom", ".ima"): "dicom",
     (".h5", ".hdf", ".hdf5", ".nx", ".nxs"): "hdf5",
     (".jpg", ".jpeg"): "jpeg",
+    (".mat",): "matlab",
     (".nii", ".nii.gz"): "nifti",
     (".npy",): "npy",
     (".png",): "png",

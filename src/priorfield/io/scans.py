@@ -45,13 +45,25 @@ class Frames:
 
     def rows(self, rows: slice) -> Array:
         *frames, height, width = self.shape
-        start, stop, _ = rows.indices(height)
-        check_size((*frames, stop - start, width))
+        wanted = range(height)[rows]
+        check_size((*frames, len(wanted), width))
+        stored = range(height)[::-1][rows][::-1] if self.mirrored[0] else wanted
         region = [slice(None)] * len(self._axes)
-        region[self._axes[-2]] = slice(height - stop, height - start) if self.mirrored[0] else rows
+        region[self._axes[-2]] = slice(stored[0], stored[-1] + 1, stored.step)
+        return self._read(region)[slice(None) if self.chosen is None else self.chosen]
+
+    def views(self, numbers: Array) -> Array:
+        """Whole frames."""
+        places = numbers if self.chosen is None else np.flatnonzero(self.chosen)[numbers]
+        regions = (
+            [slice(n, n + 1) if axis == self._axes[0] else slice(None) for axis in range(3)]
+            for n in places.tolist()
+        )
+        return np.concatenate(list(map(self._read, regions)))
+
+    def _read(self, region: list[slice]) -> Array:
         values = np.asarray(self.data[tuple(region)]).transpose(self._axes)
-        values = np.flip(values, tuple(axis for axis in (-2, -1) if self.mirrored[axis]))
-        return values if self.chosen is None else values[self.chosen]
+        return np.flip(values, tuple(axis for axis in (-2, -1) if self.mirrored[axis]))
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,9 @@ class RawScan:
     """The detector's pitch in mm."""
     aspect: float = 1.0
     """The pitch of its rows, over that."""
+    fan: tuple[float, float] | None = None
+    """The distances in mm from the source to the axis and to the detector."""
+    has_line_integrals: bool = False
 
 
 def read_scan(path: Path, series: str | None = None) -> RawScan | None:
@@ -192,3 +207,20 @@ def _mirrored(detector: Any) -> tuple[bool, bool]:
             )
         signs = signs * np.where(axis, 1, np.sign(np.cos(angle)))
     return bool(signs[1] < 0), bool(signs[0] < 0)
+
+
+def read_matlab_scan(path: Path, series: str | None) -> RawScan:
+    """With its geometry, if it is a struct of Helsinki's toolbox: `sinogram` and `parameters`."""
+    from priorfield.io import matlab
+
+    with reading(path):
+        found = matlab.variables(path)
+        values = found[name := matlab.image_name(found, series)]
+    prefix = name.removesuffix("sinogram") + "parameters."
+    names = "angles", "pixelSizePost", "distanceSourceOrigin", "distanceSourceDetector"
+    if values.ndim != 2 or not all(prefix + one in found for one in names):
+        return RawScan(Frames(values if values.ndim == 3 else values[:, None]))
+    angles, spacing, to_axis, to_detector = (found[prefix + one].astype(float) for one in names)
+    fan = float(to_axis), float(to_detector)
+    frames = Frames(values[:, None])
+    return RawScan(frames, np.deg2rad(angles), None, None, float(spacing), 1.0, fan, True)

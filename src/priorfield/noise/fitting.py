@@ -30,7 +30,7 @@ EVEN = 1.2  # the ratio of the loud levels to the quiet ones
 _MANY = 15  # photons; the power of fewer varies from block to block by itself
 _FINE = 2.3  # the range of the log of a spectrum
 _VARIED = 1.33  # likewise, in the fine detail itself
-_ROUND = 0.3  # the RMS of the streaks
+_ROUND = 0.2  # the RMS of the streaks
 
 
 class Known(NamedTuple):
@@ -108,11 +108,11 @@ def _ratio(values: Array, weights: Array) -> float:
 def _is_texture(seen: Sightings, noise: NoiseModel) -> bool:
     """A picture shows something. If it is all one fine grain that varies, that is its subject."""
     typical = float(np.median(noise.variance(seen.means)))
-    is_fine = noise.spectrum is not None and np.ptp(seen.shape) < _FINE and not seen.has_lines
+    is_grain = noise.spectrum is not None and not seen.has_lines
     is_normal = typical > _MANY * noise.gain**2 and not (
         noise.speckle or np.isfinite(noise.clipped[0])
     )
-    if not (is_fine and is_normal and np.var(seen.means) < typical):
+    if not (is_grain and is_normal and np.var(seen.means) < typical):
         return False
     ratios = []
     for one in seen.values():
@@ -121,7 +121,9 @@ def _is_texture(seen: Sightings, noise: NoiseModel) -> bool:
             gaussian_filter(part, SIDE / one.stride) for part in (shares, 1.0 * one.counted)
         )
         ratios.append(_ratio(total[one.counted] / count[one.counted], count[one.counted]))
-    return bool(np.median(ratios) > _VARIED**2)
+    # A steep spectrum is more like that of noise, so it takes more variation.
+    steepness = max(np.ptp(seen.shape) / _FINE, 1)
+    return bool(np.log(np.median(ratios)) > 2 * np.log(_VARIED) * steepness**4)
 
 
 def _fit_noise(

@@ -95,6 +95,10 @@ class Operator(ABC):
         """How to weigh measurements like these, if their noise is uneven by its nature."""
         return None
 
+    def credible(self, y: Array, weights: Array) -> Array:
+        """The measurements that have a weight, and are not plainly wrong."""
+        return weights > 0
+
     def for_block(self, y: Array, known: Array | None) -> Self:
         """A copy to solve one block with. `known` is `None` for what `suited_to` has just seen."""
         return copy.copy(self)
@@ -106,6 +110,10 @@ class Operator(ABC):
     def first_guess(self, y: Array, known: Array) -> Array | None:
         """A rough image from the `known` measurements, or `None` to leave that to the solver."""
         return None
+
+    def direct(self, y: Array, known: Array) -> Array:
+        """The image without a prior, and so with all of its noise."""
+        raise ValueError("keep= (--keep) is for denoising, and for a parallel or a fan beam")
 
     def preconditioner(self, weights: Array, curvature: Array | float) -> Linear | None:
         """Roughly the inverse of `A' diag(weights) A + diag(curvature)`, or `None`."""

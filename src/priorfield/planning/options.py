@@ -68,8 +68,8 @@ class Options:
         return cls(None if operator is None else as_operator(operator), as_noise(noise), **keywords)
 
     def __post_init__(self) -> None:
-        if not 0 <= self.keep <= 1 or (self.keep and self.operator is not None):
-            raise ValueError(f"keep is a share from 0 to 1, for denoising only, but is {self.keep}")
+        if not 0 <= self.keep <= 1:
+            raise ValueError(f"keep is a share from 0 to 1, but is {self.keep}")
         if self.limits and not self.limits[0] < self.limits[1]:
             raise ValueError(f"bounds must be (least, greatest), but are {self.bounds}")
         if self.device is not None:

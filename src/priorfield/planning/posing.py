@@ -22,6 +22,7 @@ from priorfield.planning.options import Limits, Options
 from priorfield.planning.settling import is_open, settle_noise
 from priorfield.planning.weighting import Weighting
 from priorfield.solvers.problem import Problem, Scales
+from priorfield.solvers.resistant import data_term
 from priorfield.support.arrays import Array
 
 _QUIETEST = 1e-3  # a channel's noise, as a share of the noisiest one's
@@ -90,10 +91,12 @@ class Posing:
             own, weightings=tuple(Weighting.of(one, operator, plane, *part) for one, *part in parts)
         )
         problem = own._problem(y, known, weights, piece.maps)
-        suited = own.operator.suited_to(problem.y, problem.weights > 0)
+        credible = own.operator.credible(problem.y, problem.weights)
+        suited = own.operator.suited_to(problem.y, credible)
         problem = replace(problem, operator=suited.for_block(problem.y, None))
         own = replace(own, operator=suited, scales=problem.measure_scales())
-        return own, measured, Posed(replace(problem, scales=own.scales), piece, y, known)
+        problem = data_term(replace(problem, scales=own.scales), credible)
+        return own, measured, Posed(problem, piece, y, known)
 
     @property
     def noise(self) -> AnyNoise:
@@ -115,8 +118,9 @@ class Posing:
     def __call__(self, piece: Piece) -> Posed:
         y, known, weights = self._known(piece)
         problem = self._problem(y, known, weights, piece.maps)
-        operator = self.operator.for_block(problem.y, problem.weights > 0)
-        return Posed(replace(problem, operator=operator), piece, y, known)
+        credible = self.operator.credible(problem.y, problem.weights)
+        operator = self.operator.for_block(problem.y, credible)
+        return Posed(data_term(replace(problem, operator=operator), credible), piece, y, known)
 
     def inverse(self, x: Array, posed: Posed, scale: int) -> Array:
         """From the values in which the noise is even."""

@@ -13,6 +13,7 @@ _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?"
 # For each option, the values that are shown.
 _VALUES = dict.fromkeys(
     (
+        "bin",
         "centre",
         "channel-axis",
         "dark",
@@ -20,6 +21,8 @@ _VALUES = dict.fromkeys(
         "flat",
         "iterations",
         "keep",
+        "phase",
+        "size",
         "spacing",
         "strength",
         "threads",
@@ -34,12 +37,16 @@ _VALUES = dict.fromkeys(
     "device": r"cpu|cuda(:\d+)?",
     "dtype": "float32",
     "effort": "fast|balanced|best",
+    "filter": "ramp|shepp-logan|cosine|hamming|hann",
+    "hardening": f"auto|{_NUMBER}",
     "method": "auto|map|fbp",
     "noise": f"auto|{_NUMBER}",
     "prior": "|".join(shipped_names()),
+    "region": r"\d*:\d*, *\d*:\d*",
     "series": r"\d{1,4}",  # a series' number, but not its UID
     "slices": r"\d*:?\d*",
     "tissue": rf"(lung|fat|soft|bone|({_NUMBER})?:({_NUMBER})?)={_NUMBER}",
+    "views": r"\d*:\d*(:\d*)?",
 }
 _OTHERS = (
     "kernel",
@@ -60,7 +67,7 @@ def without_paths(command: Sequence[str]) -> str:
     for place, word in enumerate(map(str, command)):
         name, equals, value = word.removeprefix("--").partition("=")
         if word.startswith("--") and (name in _VALUES or name in _OTHERS):
-            awaited = [name] * (2 if name == "fan" else name in _VALUES)
+            awaited = [name] * {"fan": 2, "phase": 3}.get(name, name in _VALUES)
             shown.append(f"--{name}{equals}{_value(awaited, value) if equals else ''}")
         elif word in (("priorfield",), _COMMANDS, ())[min(place, 2)]:
             shown.append(word)

@@ -2,11 +2,14 @@
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.ndimage import maximum_filter, minimum_filter
 
 from priorfield.noise import bands
 from priorfield.noise.estimation import Noise
 from priorfield.noise.survey import cut, stride_for
 from priorfield.support.arrays import Array
+
+_MOST_RAYS = 460  # along a side of a figure, which has about so many pixels
 
 
 def plot_spectra(before: Array, after: Array, valid: Array, lowest: float) -> Figure | None:
@@ -42,4 +45,24 @@ def plot_levels(noise: Noise, plane: Array, weights: Array | float, valid: Array
     axes = figure.add_subplot()
     figure.colorbar(axes.imshow(levels, cmap="viridis", vmin=0))
     axes.set_axis_off()
+    return figure
+
+
+def plot_rays(values: Array, colours: str, limits: tuple[float, float]) -> Figure:
+    """(views, detectors). Where rays share a pixel the most extreme shows, so that none is lost."""
+    side = max(values.shape) // _MOST_RAYS + 1
+    usual, size = np.median(values), (side, side)
+    low, high = (one(values, size)[::side, ::side] for one in (minimum_filter, maximum_filter))
+    figure = Figure((7, 6), layout="constrained")
+    axes = figure.add_subplot(xlabel="Detector", ylabel="View")
+    picture = axes.imshow(
+        np.where(high - usual > usual - low, high, low),
+        colours,
+        vmin=limits[0],
+        vmax=limits[1],
+        aspect="auto",
+        interpolation="nearest",
+        extent=(-0.5, values.shape[1] - 0.5, len(values) - 0.5, -0.5),
+    )
+    figure.colorbar(picture)
     return figure

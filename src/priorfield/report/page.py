@@ -20,7 +20,7 @@ from priorfield.planning.layout import Layout
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.loading import shipped_names
 from priorfield.report.command import without_paths
-from priorfield.report.diagnostics import plot_levels, plot_spectra
+from priorfield.report.diagnostics import plot_levels, plot_rays, plot_spectra
 from priorfield.report.figures import plot_images
 from priorfield.report.priors import class_colours
 from priorfield.solvers.result import Result
@@ -90,6 +90,7 @@ def _facts(before: Image, after: Image, result: Result[Any]) -> dict[str, object
         "Change": f"{rms(change):.3g} {unit} RMS, {change.mean():+.2g} on average"
         if change.size
         else "none",
+        **({"Rays": str(result.rays)} if result.rays else {}),
         "Version": f"priorfield {metadata.version('priorfield')}",
     }
 
@@ -138,6 +139,15 @@ def _figures(
     planes: _Planes, result: Result[Any], in_hu: bool
 ) -> Iterator[tuple[str, Figure | None]]:
     place, prior = planes.middle, result.prior
+    if result.rays:
+        yield (
+            "The residual sinogram in standard deviations, which is noise where the model fits.",
+            plot_rays(result.rays.residual, "RdBu_r", (-5, 5)),
+        )
+        yield (
+            "The share of its weight that each ray kept. Those set aside are black.",
+            plot_rays(result.rays.trust, "gray", (0, 1)),
+        )
     before, after, valid = planes.before[place], planes.after[place], planes.valid[place]
     noise, own = (
         (result.noise, place)
@@ -153,7 +163,8 @@ def _figures(
         weights = np.asarray(planes.layout.inward(noise.weights, is_one_channel)[region]).reshape(
             after.shape
         )
-    yield "The noise's standard deviation", plot_levels(noise, after, weights, valid)
+    if not result.rays:
+        yield "The noise's standard deviation", plot_levels(noise, after, weights, valid)
     yield (
         "The spectrum of flat regions",
         plot_spectra(before, after, valid, -400 if in_hu else -np.inf),

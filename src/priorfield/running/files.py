@@ -126,15 +126,15 @@ class Job:
             cluster_mapper(self.scheduler) as mapper,
         ):
             route = Route.decide(replace(volume, mapper=mapper), self.options)
-            tiling, converged = route.tiling(most), True
+            tiling, whole = route.tiling(most), Estimate(None)  # type: ignore[arg-type]
             blocks, total = draft.start(tiling, route.layout.order), math.prod(tiling.counts)
             if len(blocks) < total:
                 self.tell(f"{draft.path}: resuming after {total - len(blocks)} of {total} blocks")
             for block, estimate in route.estimates(blocks):
                 draft.add(block, estimate.x)
-                converged &= estimate.converged
+                whole = whole.joined(estimate)
             draft.finish()
-        return route.result(Estimate(None, None, converged))  # type: ignore[arg-type]
+        return route.result(whole)
 
     def restore(self, source: Path, check: Callable[[Header], object] = id) -> Result[Any]:
         """`check` sees the input's header before any work."""

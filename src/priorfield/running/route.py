@@ -110,10 +110,10 @@ class Route:
             return self.result(Estimate(self._graph()))
         if self.is_cut:
             tiling = self.tiling(MOST_VALUES)
-            x, converged = np.empty(tiling.shape, np.float32), True
+            whole = Estimate(np.empty(tiling.shape, np.float32))
             for block, estimate in self.estimates(tiling.blocks()):
-                x[block.core], converged = estimate.x, converged and estimate.converged
-            return self.result(Estimate(x, None, converged))
+                whole.x[block.core], whole = estimate.x, whole.joined(estimate)
+            return self.result(whole)
         callback = self.plan.options.callback
         with _on_its_device(self.plan.options, self.layout.given):
             posed, guess = self.whole or (self.plan.posing(self.measured.read()), None)
@@ -127,7 +127,8 @@ class Route:
         plan, x = self.plan, estimate.x
         operator = plan.options.operator or plan.posing.operator
         image = x if x is None else self.layout.restore(x, operator, plan.describe())
-        return Result(image, *estimate[1:], self._noise(posed), plan.options.strength, plan.prior)
+        used = self._noise(posed), plan.options.strength, plan.prior
+        return Result(image, estimate.costs, estimate.converged, *used, estimate.rays)
 
     def _noise(self, posed: Posed | None) -> AnyNoise:
         """With the user's own weights, or else those that were found."""
@@ -205,7 +206,7 @@ class Worker:
             if plan.options.operator is not None and not posed.problem.weights.any():
                 return Estimate(np.zeros(region_shape(block.core), np.float32))  # a dead row
             estimate = run(plan, posed)
-        return Estimate(estimate.x[block.inner].copy(), None, estimate.converged)
+        return estimate._replace(x=estimate.x[block.inner].copy(), costs=None)
 
 
 def _dask_block(chunk: Shape) -> int:

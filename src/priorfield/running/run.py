@@ -25,14 +25,18 @@ def run(
     # False colours stand for `posed.y`. Otherwise that is the image, with its outliers mended.
     noisy = posed.piece.values if plan.posing.palette or options.strength == 0 else posed.y
     if not plan.fits or is_flat(problem, guess) or (problem.is_direct and options.strength == 0):
-        x = _framed(plan, posed, noisy if problem.is_direct else guess)
+        x = _framed(plan, posed, noisy if problem.is_direct else problem.whole(guess))
         return Estimate(x, [] if options.method == "map" else None)
     strengths = pixel_strengths(options.strength, posed.y)
+
+    known: Array | bool = posed.known
+    if options.keep and options.operator is not None:
+        noisy, known = problem.whole(problem.operator.direct(problem.y, problem.weights > 0)), True
 
     def finished(x: Array) -> Array:
         x = plan.posing.inverse(x, posed, plan.coarsest)
         if options.keep:
-            x = x + np.float32(options.keep) * np.where(posed.known, noisy - x, 0)
+            x = x + np.float32(options.keep) * np.where(known, noisy - x, 0)
         return _framed(plan, posed, x)
 
     def report(x: Array) -> None:
@@ -63,7 +67,7 @@ def _solve(
     # A sample without contrast decided no scale, so the piece has to.
     fit = None if is_flat(problem, guess) else plan.fits[number] or plan.fit(number, problem, guess)
     if fit is None:
-        return Estimate(guess)
+        return Estimate(problem.whole(guess))
     solver = Solver(plan.options.method, plan.options.iterations, plan.options.tolerance)
     prior = fit.prior.with_channel_axis(0)
     return solver(problem, prior, fit.denoiser, guess, fit.contrast, strength, callback)

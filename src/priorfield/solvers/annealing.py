@@ -73,7 +73,8 @@ def anneal_noise(
     if isinstance(strength, np.ndarray):
         # Noise left in by a weak filter would pass for texture, and spread to the next tissue.
         x += np.maximum(1 - strength, 0) * (problem.y - x)
-    x = problem.clip(x)
+    # Noise only widens the range of values, so what lies outside it is the filter's overshoot.
+    x = problem.clip(x.clip(problem.y.min(), problem.y.max()))
     callback(x)
     return Estimate(x)
 
@@ -85,8 +86,11 @@ def anneal(
     contrast: float,
     strength: float,
     callback: Callback,
-) -> Estimate:
-    """Any operator: ADMM with momentum, whose prior step is a filter that narrows as it goes."""
+) -> tuple[Array, Problem]:
+    """Any operator: ADMM with momentum, whose prior step is a filter that narrows as it goes.
+
+    It gives the estimate, and the problem as that has reweighted it.
+    """
     engine, coverage = current_engine(), problem.operator.coverage
     pace = Pace.of(coverage)
     noise = problem.image_noise * math.sqrt(strength)
@@ -100,7 +104,9 @@ def anneal(
     # On validation scans, a 3-D prior did best with about half the penalty.
     rho = _RHO * strength * (0.55 if len(denoiser.prior.patch) > 2 else 1)
     estimate, ahead, dual = x, x, np.zeros_like(x)
+    judged = np.linspace(0, len(widths), problem.reweightings + 2)[1:-1].astype(int)
     for turn, width in enumerate(track(widths, "Restoring", len(widths))):
+        problem = problem.reweighted(estimate) if turn in judged else problem
         done = (turn + 1) / len(widths)
         x = problem.surrogate(estimate).proximal(
             ahead - dual, rho * (problem.sigma / width) ** 2, x
@@ -112,5 +118,5 @@ def anneal(
             estimate = np.maximum(estimate, coverage.least)
         dual = pace.memory * (dual + x - estimate)
         ahead = estimate + pace.momentum * (turn > 0) * (estimate - before)
-        callback(estimate)
-    return Estimate(estimate)
+        callback(problem.whole(estimate))
+    return estimate, problem

@@ -42,28 +42,30 @@ class Solver:
     ) -> Estimate:
         """`strength` may differ from pixel to pixel if the measurements are the pixels."""
         report = callback if self.method == "auto" else _ignore
-        annealed = None
         if denoiser and problem.is_direct:
             annealed = anneal_noise(problem, denoiser, strength, report)
             if self.method == "auto":
                 return annealed
+            guess = annealed.x  # the cost has many poor minima near a rough start
         # The other solvers know only white noise and one strength.
         sigma = problem.sigma or _EXACT * contrast * problem.scales.gain
         problem = replace(problem, sigma=sigma * problem.correlation.white_equivalent)
         if isinstance(strength, np.ndarray):
             problem, strength = replace(problem, weights=problem.weights / strength), 1.0
-        if denoiser:
-            annealed = annealed or anneal(problem, denoiser, guess, contrast, strength, report)
+        if denoiser and not problem.is_direct:
+            guess, problem = anneal(problem, denoiser, guess, contrast, strength, report)
             if self.method == "auto":
-                return annealed
-            guess = annealed.x  # the cost has many poor minima near a rough start
-        scale = max(problem.image_noise, contrast / 2)
-        solver = Majorization(problem, prior, strength, self.iterations, callback)
-        if hasattr(prior, "energy"):
-            return solver.minimise(guess, (self.tolerance or 2e-3) * scale)
-        if contrast:
-            # An implicit prior takes short steps, so a quick pairwise estimate saves it many.
+                return problem.concluded(Estimate(guess))
+        scale, has_energy = max(problem.image_noise, contrast / 2), hasattr(prior, "energy")
+        # A quick pairwise estimate shows which measurements to trust. It also saves an implicit
+        # prior many of its short steps.
+        for _ in range(0 if denoiser or not contrast else problem.reweightings or not has_energy):
             pairwise = QGGMRF().calibrated(contrast, problem.pixel_noise)
             rough = Majorization(problem, pairwise, strength, self.iterations, _ignore)
             guess = rough.minimise(guess, 0.03 * scale).x.astype(guess.dtype)
-        return solver.settle(guess, (self.tolerance or 0.013) * scale)
+            if (problem := problem.reweighted(guess)) is rough.problem:
+                break
+        solver = Majorization(problem, prior, strength, self.iterations, callback)
+        if has_energy:
+            return problem.concluded(solver.minimise(guess, (self.tolerance or 2e-3) * scale))
+        return problem.concluded(solver.settle(guess, (self.tolerance or 0.013) * scale))

@@ -50,7 +50,7 @@ class Majorization:
             if cost > costs[-1]:  # only rounding can do this, at the minimum
                 return Estimate(before, costs)
             costs.append(cost)
-            self.callback(at.point)
+            self.callback(self.problem.whole(at.point))
             if rms(at.point - before) < tolerance:
                 return Estimate(at.point, costs)
         return Estimate(at.point, costs, converged=False)
@@ -68,7 +68,7 @@ class Majorization:
             damping = np.where(onward, np.minimum(damping * 1.2, 1), damping / 2)
             last = damping * (step + 0.55 * onward * last)
             x = self.problem.clip(x + last)
-            self.callback(x)
+            self.callback(self.problem.whole(x))
             if rms(last) < tolerance:
                 return Estimate(x)
         return Estimate(x, converged=False)

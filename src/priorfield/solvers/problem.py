@@ -10,6 +10,7 @@ import numpy as np
 from priorfield.noise.spectrum import Correlation
 from priorfield.operators.conjugate_gradients import conjugate_gradients
 from priorfield.operators.protocol import Linear, Operator, Proximal
+from priorfield.solvers.result import Estimate
 from priorfield.support.arrays import Array, Shape, rms
 
 Callback = Callable[[Array], None]
@@ -47,6 +48,11 @@ class Problem:
     scales: Scales = Scales()  # noqa: RUF009  (a tuple)
     streaks: Array | None = None
     """For denoising, the noise's direction at each pixel, as `restreaked` takes it."""
+
+    @property
+    def reweightings(self) -> int:
+        """How often it is worth asking for `reweighted` in one solve."""
+        return 0
 
     def measure_scales(self) -> Scales:
         if self.operator.is_diagonal:
@@ -99,6 +105,17 @@ class Problem:
     def surrogate(self, x: Array) -> Problem:
         """A Gaussian term that, but for a constant, touches this one at `x` and lies above it."""
         return self
+
+    def reweighted(self, x: Array) -> Problem:
+        """With the trust in each measurement that an estimate `x` warrants; itself if unchanged."""
+        return self
+
+    def whole(self, x: Array) -> Array:
+        """With any part of the image that is fitted apart from the prior."""
+        return x
+
+    def concluded(self, estimate: Estimate) -> Estimate:
+        return estimate
 
     def normal(self, v: Array) -> Array:
         return self.operator.adjoint(self.weights * self.operator.forward(v))

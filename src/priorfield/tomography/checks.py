@@ -1,9 +1,15 @@
 """Mistakes that would otherwise give a wrong image without a word."""
 
+import warnings
+from collections.abc import Sequence
+from itertools import compress
+
 import numpy as np
 from scipy import ndimage
 
 from priorfield.support.arrays import Array
+
+LEAST_DEGREES = 6.4  # a full turn in radians
 
 
 def check_angles(angles: Array) -> Array:
@@ -17,16 +23,25 @@ def check_angles(angles: Array) -> Array:
     return angles
 
 
-def _edges(sinograms: Array) -> Array:
-    """The mean of the outermost detectors at each end, for each view."""
-    return np.array([sinograms[..., :3].mean(axis=(0, 2)), sinograms[..., -3:].mean(axis=(0, 2))])
+def check_turn(angles: Array) -> None:
+    if len(angles) > 8 and np.ptp(angles) < np.deg2rad(LEAST_DEGREES):
+        warnings.warn(
+            f"the {len(angles)} views span only {np.rad2deg(np.ptp(angles)):.2g} degrees; "
+            "were the angles converted to radians twice?",
+            stacklevel=4,
+        )
 
 
 def looks_raw(sinograms: Array) -> bool:
-    """Whether it is bright at the edges and dark in the middle, at the level of counts or of 1."""
-    edge = _edges(sinograms).mean(axis=1).max()
+    """Whether it has open beam at an edge, at the level of counts or of 1, and a shadow inside."""
+    views = sinograms.mean(axis=0)
+    edge = max(views[:, :3].mean(), views[:, -3:].mean())
     lit = edge > 20 or (0.85 < edge < 1.15 and np.quantile(sinograms, 0.99) < 1.2 * edge)
-    return bool(lit and edge > 1.02 * sinograms.mean())
+    # A tube that is wider than the detector has bright edges too, but is steepest there.
+    profile = np.quantile(views, 0.9, axis=0)
+    slope = 2 * (profile.max() - views.mean(axis=0).min()) / len(profile)
+    is_level = min(np.ptp(profile[:3]), np.ptp(profile[-3:])) <= 2 * slope + 0.02 * edge
+    return bool(lit and is_level and edge > 1.02 * sinograms.mean())
 
 
 def check_line_integrals(sinograms: Array) -> None:
@@ -57,21 +72,21 @@ def overhang(views: Array) -> tuple[Array, Array]:
     return np.sqrt(edges), edges / np.maximum(slopes, edges / longest + 1e-300)
 
 
-def is_truncated(sinograms: Array) -> bool:
-    """Whether the object reaches well past the detector in some views, of all slices or of one."""
+def is_truncated(sinograms: Array, ends: Sequence[bool] = (True, True)) -> bool:
+    """Whether the object reaches well past those `ends` of the detector, in any of the slices."""
     mean = sinograms.mean(axis=0)
     deepest = np.quantile(mean, 0.95)
-    return any(_is_cut_off(views, deepest) for views in (mean, *sinograms))
+    return any(_is_cut_off(views, deepest, ends) for views in (mean, *sinograms))
 
 
-def _is_cut_off(views: Array, deepest: float) -> bool:
+def _is_cut_off(views: Array, deepest: float, ends: Sequence[bool]) -> bool:
     """Beside the scan's `deepest` shadow, the noise in an empty slice counts for nothing."""
     if not (views[:, [0, -1]] > 0.1 * deepest).any():
         return False
     least = 0.1 * max(deepest, np.quantile(views, 0.95)) + 2 * np.median(np.abs(np.diff(views)))
     # The shadow of what only touches the rim falls steeply over the last three detectors.
-    ends = views[:, :3], views[:, :-4:-1]
-    return any(np.mean(end[:, 0] > np.maximum(least, 0.8 * end[:, -1])) > 0.05 for end in ends)
+    edges = compress((views[:, :3], views[:, :-4:-1]), ends)
+    return any(np.mean(end[:, 0] > np.maximum(least, 0.8 * end[:, -1])) > 0.05 for end in edges)
 
 
 def is_attenuation(sinograms: Array) -> bool:

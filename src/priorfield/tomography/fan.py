@@ -12,6 +12,7 @@ from priorfield.tomography.beam import Beam
 from priorfield.tomography.filters import usual_gap
 from priorfield.tomography.parallel import ParallelBeam
 
+_FADING = 8  # detectors, over which a ray near the end gives way to its opposite
 _FINER = 2  # dense detectors for each of the fan's
 
 
@@ -132,9 +133,8 @@ class FanBeam(Beam):
         ]
         # Rays in a gap between views, or past the detector's end, count only if nothing else does.
         trust = np.where(np.diff(angles)[before] <= 4 * usual_gap(np.diff(angles)), 1, 1e-4)
-        trust *= np.where(
-            np.abs(np.interp(heights, self._heights, self._heights) - heights) < 1e-9, 1, 1e-2
-        )
+        inward = np.minimum(heights - self._heights[0], self._heights[-1] - heights) / self._pitch
+        trust *= np.clip(inward / _FADING, 1e-2, 1) / (1 - inward.clip(max=0)) ** 4
         sums, totals = (
             (part[: len(beam.angles)] + part[len(beam.angles) :, ::-1])
             for part in (trust * values, trust)

@@ -47,6 +47,15 @@ def usual_gap(gaps: Array) -> float:
     return float(distinct[: max(len(distinct) - 2, 1)].mean())
 
 
+def unwrapped(angles: Array) -> Array:
+    """Within one turn, which starts after the widest gap between them."""
+    folded = np.sort(angles % (2 * np.pi))
+    gaps = np.diff(folded, prepend=folded[-1] - 2 * np.pi)
+    # A full turn has no gap to speak of, and then starts with its first view.
+    start = folded[np.argmax(gaps)] if gaps.max() > 2 * usual_gap(gaps) else angles[0]
+    return start + (angles - start + 1e-9) % (2 * np.pi) - 1e-9
+
+
 def view_weights(angles: Array) -> Array:
     """The share of half a turn that each view stands for. A missing wedge stays missing."""
     order = np.argsort(angles % np.pi)
@@ -60,3 +69,21 @@ def view_weights(angles: Array) -> Array:
     weights = np.empty(len(angles))
     weights[order] = shares[groups]
     return weights
+
+
+def has_opposite(angles: Array) -> Array:
+    """Whether the scan has a view about half a turn from each."""
+    folded = np.sort(angles % (2 * np.pi))
+    gaps = np.diff(folded, append=folded[0] + 2 * np.pi)
+    places = np.searchsorted(folded, (angles + np.pi) % (2 * np.pi), "right") - 1
+    return gaps[places] < min(4 * usual_gap(gaps), np.pi / 2)
+
+
+def redundancy(angles: Array, detectors: int, centre: float) -> Array:
+    """For (views, detectors): 2 where the opposite view misses a ray, and 1 where both share it."""
+    near, far = sorted([centre + 0.5, detectors - 0.5 - centre])
+    offsets = (np.arange(detectors) - centre) * (1 if centre < detectors / 2 else -1)
+    # A step in the weights would make a ring, so they fade over the edge of the overlap.
+    fading = np.clip((np.abs(offsets) - near) / max(min(near, far - near), 0.5) + 1, 0, 1)
+    change = np.sign(offsets) * np.sin(np.pi / 2 * fading) ** 2
+    return 1 + np.outer(has_opposite(angles) & (far - near > 1), change)

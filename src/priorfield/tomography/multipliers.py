@@ -5,6 +5,7 @@ The image that lowers `sum w (A x - y)^2 + rho |x - target|^2` is `target + A' m
 one filter along each view, so conjugate gradients on `m` need a fraction of the steps.
 """
 
+import copy
 from itertools import islice
 
 import numpy as np
@@ -26,24 +27,36 @@ class Multipliers:
 
     def __init__(self, operator: Operator, shape: Shape, y: Array, weights: Array) -> None:
         """`shape` is that of the smallest image that `operator` takes."""
-        self._operator, self._y, used = operator, y, weights > 0
-        self._variances = 1 / np.where(used, weights, 1)
+        self._operator, self._y = operator, y
         self._size = scipy.fft.next_fast_len(y.shape[-1] * 5 // 4, real=True)
         self._response = self._measure_response(shape)
         chords = operator.forward(np.ones(shape, y.dtype))
         chords = np.maximum(chords / chords.max(), 0.05) ** 0.7
-        chords = chords if chords.ndim == y.ndim else chords[:, None]
-        self._least_slack = _MISMATCH * float(np.median(self._response)) * chords
-        logs = np.log(chords / self._variances)
+        self._chords = chords if chords.ndim == y.ndim else chords[:, None]
+        self._least_slack = _MISMATCH * float(np.median(self._response)) * self._chords
+        self._multipliers = np.zeros_like(y)
+        self._spread: Array | float = 0.0
+        self._weigh(weights)
+
+    def reweighted(self, y: Array, weights: Array) -> Multipliers:
+        """For slightly other measurements. It goes on from where this one has got to."""
+        other = copy.copy(self)
+        other._y, other._multipliers = y, self._multipliers * (weights > 0)
+        other._spread = self._operator.adjoint(other._multipliers)
+        other._weigh(weights)
+        return other
+
+    def _weigh(self, weights: Array) -> None:
+        used = weights > 0
+        self._variances = 1 / np.where(used, weights, 1)
+        logs = np.log(self._chords / self._variances)
         low, high = np.quantile(logs[used][:: used.sum() // 9973 + 1], [0.02, 0.98])
         levels = np.linspace(low, high + 1e-3, _LEVELS)
         self._weights = np.exp(levels).tolist()
         self._shares = [
-            (used * np.sqrt(np.interp(logs, levels, peak) / chords)).astype(y.dtype)
+            (used * np.sqrt(np.interp(logs, levels, peak) / self._chords)).astype(weights.dtype)
             for peak in np.eye(_LEVELS)
         ]
-        self._multipliers = np.zeros_like(y)
-        self._spread: Array | float = 0.0
 
     def _measure_response(self, shape: Shape) -> Array:
         """Of `A A'` along a view, to the shadow of a point."""

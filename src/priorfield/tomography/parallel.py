@@ -10,7 +10,7 @@ from priorfield.kernels.projection import back_project, project
 from priorfield.support.arrays import Array
 from priorfield.support.threads import parallel_map
 from priorfield.tomography.beam import Beam
-from priorfield.tomography.filters import ramp_filtered, view_weights
+from priorfield.tomography.filters import ramp_filtered, redundancy, view_weights
 
 _VIEWS = 96  # for one thread at a time
 
@@ -109,5 +109,6 @@ class ParallelBeam(Beam):
             pixel=self.pixel,
         )
         weights = (view_weights(self.angles) / self.pixel**2).astype(sinograms.dtype)[:, None]
-        filtered = (weights * ramp_filtered(one, window, margins) for one in sinograms)
+        shares = redundancy(self.angles, self.detectors, self.centre).astype(sinograms.dtype)
+        filtered = (weights * ramp_filtered(shares * one, window, margins) for one in sinograms)
         return np.concatenate([wider._back_project(one[None]) for one in filtered])

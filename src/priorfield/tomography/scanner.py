@@ -10,6 +10,7 @@ from priorfield.noise.level import transmission_rate, transmission_weights
 from priorfield.operators.protocol import Coverage, Linear, Operator, Proximal, Weigh
 from priorfield.support.arrays import Array, Shape
 from priorfield.tomography.multipliers import Multipliers
+from priorfield.tomography.strays import evident_strays, strays
 
 
 class Scanner(Operator):
@@ -31,6 +32,20 @@ class Scanner(Operator):
     def weighting(self, y: Array, known: Array) -> Weigh:
         """As photon counts have them."""
         return partial(transmission_weights, rate=transmission_rate(y, known, self.noise_block))
+
+    @property
+    def view_order(self) -> Array:
+        """The views by their angle."""
+        return np.arange(self._views)
+
+    def credible(self, y: Array, weights: Array) -> Array:
+        order = self.view_order
+        return (weights > 0) & ~evident_strays(y[order], weights[order])[np.argsort(order)]
+
+    def strays(self, y: Array, residual: Array, weights: Array) -> Array:
+        """The rays that disagree with the rest, by their `residual` from an estimate."""
+        order = self.view_order
+        return strays(y[order], residual[order], weights[order])[np.argsort(order)]
 
     def proximal(self, y: Array, weights: Array) -> Proximal:
         return Multipliers(self, self.shape, y, weights)

@@ -1,0 +1,71 @@
+"""The offset of each view: a beam that drifts or flickers, or a flat field of the wrong level."""
+
+import numpy as np
+from scipy.ndimage import minimum_filter1d
+
+from priorfield.support.arrays import Array
+from priorfield.tomography.checks import is_truncated
+from priorfield.tomography.strays import running_median
+
+_SLIGHT = 0.004  # of the sinogram's range; a smaller slope or offset does no harm
+_CERTAIN = 5.0  # times the usual step from one view's mean to the next
+_ZINGER = 10  # times that
+_RIM = 4  # times that; an edge that is no higher may be the object's
+_AIRY = 0.25, 0.9  # of the views: the fewest with air that show offsets, and enough by themselves
+
+
+def view_levels(y: Array, known: Array, is_parallel: bool) -> Array:
+    """For line integrals (views, rows, detectors) in the order of time: what air reads in each."""
+    smooth = running_median(y, -1)
+    some = smooth[..., :: y.shape[-1] // 256 + 1]
+    slight = _SLIGHT * float(np.ptp(np.quantile(some, [0.01, 0.99])))
+    is_zinger = y < smooth - _ZINGER * slight
+    means = np.where(is_zinger, smooth, y).mean(axis=(1, 2), dtype=float)
+    levels = _flicker(means, slight)
+    air = _air_levels(y, known, np.quantile(some, 0.02, axis=-1), slight)
+    seen = np.isfinite(air).any(axis=1) & (levels == 0)
+    air, times = np.nanmedian(air[seen], axis=1), np.arange(len(y))
+    is_whole = not is_truncated((y - levels[:, None, None]).swapaxes(0, 1))
+    if is_parallel and is_whole and seen.mean() < _AIRY[1]:
+        drift = running_median(means - levels, 0)  # every parallel view sees the same mass
+        if seen.mean() > _AIRY[0]:
+            drift -= np.median(drift[seen] - air)
+        else:
+            # The object fills the field, but its shadow must still about end at the edge.
+            edges = np.median(np.minimum(y[..., 0], y[..., -1]), axis=1) - levels
+            drift += np.quantile(edges - drift, 0.1)
+            drift *= np.abs(drift).max() > _RIM * slight
+    elif seen.mean() > _AIRY[0]:
+        # What merely grazes the detector's edge in a few views must not become an offset.
+        air = air if seen.mean() > _AIRY[1] else running_median(air, 0)
+        drift = np.interp(times, times[seen], air)
+    else:
+        return levels
+    return levels + drift * (np.quantile(np.abs(drift), 0.9) > slight)
+
+
+def _air_levels(y: Array, known: Array, lowest: Array, slight: float) -> Array:
+    """For (views, rows): the value at the detector's edges where that is air, and otherwise NaN.
+
+    Air is level, and about the `lowest` in its view.
+    """
+    width, ends = max(y.shape[-1] // 64, min(3, y.shape[-1] // 4), 1), []
+    # The detectors' own gains make slopes too, and so does noise.
+    gains = np.median(np.abs(np.diff(y.mean(axis=0), 4))) / 6 if y.shape[-1] > 4 else 0.0
+    for side, is_known in ((y, known), (y[..., ::-1], known[..., ::-1])):
+        outer, inner = (np.median(side[..., n * width : (n + 1) * width], axis=-1) for n in (0, 1))
+        noise = np.median(np.abs(np.diff(inner - outer, 2, axis=0))) / 1.65 if len(y) > 2 else 0.0
+        doubt = slight / 4 + 3 * (noise + gains / width**0.5)
+        is_air = (np.abs(inner - outer) < doubt) & (outer < lowest + slight + 2 * doubt)
+        is_air = minimum_filter1d(is_air, len(y) // 36 + 1, axis=0)  # a slope passes through 0
+        ends.append(np.where(is_air & is_known[..., :width].any(axis=-1), outer, np.inf))
+    levels = np.where(np.abs(ends[0]) < np.abs(ends[1]), *ends)  # the lesser correction
+    return np.where(np.isfinite(levels), levels, np.nan)
+
+
+def _flicker(means: Array, slight: float) -> Array:
+    """Single views whose mean stands out from their neighbours'."""
+    if len(means) < 8:
+        return np.zeros_like(means)
+    jumps = means - running_median(means, 0)
+    return jumps * (np.abs(jumps) > _CERTAIN * np.median(np.abs(np.diff(means))) + slight)

@@ -1,0 +1,124 @@
+"""Rays that disagree with the rest: zingers, and dim or dropped views.
+
+Whatever is in the object shows in the neighbouring views too, and has the same mass in each. A ray
+is a stray only if it fails on both counts, so wires, beads and cracks keep their rays.
+"""
+
+import math
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+from scipy.special import ndtri
+
+from priorfield.images.fill import fill_lines
+from priorfield.kernels.median import medians
+from priorfield.support.arrays import Array
+
+_CERTAIN = 5.0  # standard deviations, which noise exceeds in one ray of a million
+_ALONE = 2.5  # times the largest residual that most neighbouring views have there
+_HARMLESS = 0.004  # of the sinogram's range
+_WIDTHS = 1, 5, 25  # detectors, over which residuals are averaged
+_NEIGHBOURS = np.array([-3, -2, -1, 1, 2, 3])
+_FEWEST_VIEWS = 8
+_SPOILT = 0.2  # a view with this share of strays has no sound ray
+
+
+def ray_noise(values: Array, weights: Array) -> float:
+    """The standard deviation at a weight of 1, from the steps along some of the views."""
+    values, weights = (one[:: one.size // 30_011 + 1] for one in (values, weights))
+    least = np.minimum(np.minimum(weights[..., 2:], weights[..., :-2]), weights[..., 1:-1])
+    steps = np.abs(np.diff(values, 2) * np.sqrt(least / 6))[least > 0]
+    return float(np.median(steps) / ndtri(0.75)) if steps.size else 0.0
+
+
+def evident_strays(y: Array, weights: Array) -> Array:
+    """Those that show without an image. The views are first, in the order of their angles."""
+    judge = _Judge(y := fill_lines(y, weights > 0), weights)
+    from_views, from_detectors = (y - running_median(y, axis) for axis in (0, -1))
+    # Far apart views differ too much to show a zinger, but its neighbours in its own view do.
+    spikes = judge.outstanding(from_detectors, from_views, 1)
+    # Where the object moves steadily the median is exact, so its motion sets the scale too.
+    motion = np.abs(np.diff(y, axis=0, append=y[-1:]))
+    return judge.strays(from_views, y - spikes * from_detectors, spikes, motion)
+
+
+def strays(y: Array, residual: Array, weights: Array) -> Array:
+    """By the `residual` from an estimate's projections."""
+    judge = _Judge(fill_lines(y, weights > 0), weights)
+    residual = np.where(weights > 0, residual, 0)
+    spikes = judge.outstanding(residual, residual, 1)
+    return judge.strays(residual, np.where(spikes, 0, residual), spikes)
+
+
+class _Judge:
+    def __init__(self, y: Array, weights: Array) -> None:
+        self._y, self._is_known = y, weights > 0
+        with np.errstate(divide="ignore"):
+            self._limits = np.float32(_CERTAIN * ray_noise(y, weights) + 1e-30) / np.sqrt(weights)
+        some = y.flat[:: y.size // 9973 + 1][self._is_known.flat[:: y.size // 9973 + 1]]
+        self._least = _HARMLESS * float(np.ptp(np.quantile(some, [0.01, 0.99]))) if some.size else 0
+        # How far a point at the rim moves between the views of a full turn.
+        self._reach = math.ceil(math.pi * y.shape[-1] / len(y)) + 1
+
+    def strays(
+        self, residual: Array, steady: Array, found: Array, motion: Array | float = 0.0
+    ) -> Array:
+        """With those `found` so far. Every sound view of `steady` has about the same sum."""
+        levels = steady.mean(axis=-1, keepdims=True)
+        usual = np.median(np.abs(np.diff(levels, axis=0)), axis=0) if len(levels) > 1 else 0
+        jumps = np.abs(levels - running_median(levels, 0))
+        is_odd = (jumps > _CERTAIN * usual + self._least) & (len(levels) >= _FEWEST_VIEWS)
+        found = found | is_odd
+        for width in _WIDTHS:
+            residual = np.where(found | ~self._is_known, 0, residual)
+            found |= self.outstanding(residual, residual, width, motion)
+        return self._is_known & (found | (found.mean(axis=-1, keepdims=True) > _SPOILT))
+
+    def outstanding(
+        self, residual: Array, masses: Array, width: int, motion: Array | float = 0.0
+    ) -> Array:
+        """`masses` is a residual in which a real thing that was predicted blurred sums to 0."""
+        sizes = np.abs(uniform_filter1d(residual, width) if width > 1 else residual)
+        found = (sizes > self._limits / width**0.5) & (sizes > self._least)
+        if len(sizes) < _FEWEST_VIEWS or not found.any():
+            return np.zeros_like(found)
+        unrest, half = np.maximum(sizes, motion), self._reach + width // 2
+        places = np.nonzero(found)
+        for reach in (0, half):  # most fail on their own detector, which is quick to see
+            usual = np.sort(
+                _windows(unrest, _neighbours(places, len(sizes)), reach).max(axis=-1), 0
+            )
+            is_alone = sizes[places] > _ALONE * usual[len(_NEIGHBOURS) // 2]
+            places = tuple(one[is_alone] for one in places)
+        own, mass = sizes[places], np.abs(_windows(masses, places, half).sum(axis=-1))
+        # A straight edge is sharp in one view alone, where its rays lie between their neighbours.
+        before, here, after = _windows(self._y, places, width + 2)[:, :: width + 2].T
+        beyond = np.maximum(here - np.maximum(before, after), np.minimum(before, after) - here)
+        is_edge = (beyond < own / 2) & (np.abs(after - before) > own)
+        found[:] = False
+        found[places] = (mass > width * own / 2) & ~is_edge
+        return found
+
+
+def _neighbours(places: tuple[Array, ...], views: int) -> tuple[Array, ...]:
+    others = places[0] + _NEIGHBOURS[:, None]
+    # At either end of the scan, views farther along stand in.
+    others += (len(_NEIGHBOURS) + 1) * ((others < 0).astype(int) - (others >= views))
+    return others, *places[1:]
+
+
+def _windows(values: Array, places: tuple[Array, ...], reach: int) -> Array:
+    """The values within `reach` of each place along its view, on a new last axis."""
+    *lines, detectors = (one[..., None] for one in places)
+    return values[*lines, (detectors + np.arange(-reach, reach + 1)).clip(0, values.shape[-1] - 1)]
+
+
+def running_median(values: Array, axis: int, side: int = len(_NEIGHBOURS) + 1) -> Array:
+    axis %= values.ndim
+    padded = np.pad(
+        values, [(side // 2 * (one == axis),) * 2 for one in range(values.ndim)], "reflect"
+    )
+    padded, step = np.ascontiguousarray(padded), math.prod(values.shape[axis + 1 :])
+    found = np.empty_like(padded)
+    medians(padded.ravel(), side, step, found.ravel()[: padded.size - (side - 1) * step])
+    return found[tuple(map(slice, values.shape))]
