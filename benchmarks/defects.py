@@ -143,10 +143,11 @@ def geometries(rng):
     half, full = Rig(), Rig(360, 360)
     fan, middle = replace(full, is_fan=True, detectors=288, centre=143.5), half.centre
     wide, overlap = replace(half, detectors=400, centre=199.5), int(rng.integers(10, 50))
+    roomy = replace(half, detectors=264, centre=131.5)  # so that no row is cut off
     return {
         "axis": (replace(wide, centre=199.5 + rng.uniform(-70, 70)), wide),
         "wrapped angles": (replace(half, first=rng.uniform(200, 350), centre=middle + 0.8), half),
-        "tilt": (replace(half, rows=24, tilt=rng.uniform(-0.1, 0.1)), half),
+        "tilt": (replace(roomy, rows=24, tilt=rng.uniform(-0.1, 0.1)), roomy),
         "axis of a fan": (replace(fan, centre=143.5 + rng.uniform(-10, 10)), fan),
         "half acquisition": (
             replace(full, detectors=128 + overlap, centre=overlap - rng.random()),

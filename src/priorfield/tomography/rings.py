@@ -64,9 +64,10 @@ def _thin_stripes(sinogram: Array, centre: float) -> tuple[Array, Array]:
     stripes = np.sort(excess, axis=0)[quarter : len(views) - quarter].mean(axis=0)
     groups = [np.median(one, axis=0) for one in np.array_split(excess, min(_GROUPS, len(excess)))]
     # For normal errors, the median of the squares is 0.45 of their mean.
-    variances = np.median((groups - stripes) ** 2, axis=0) / 0.45 / (_GROUPS / 2)
+    variances = np.median((groups - stripes) ** 2, axis=0) / 0.45 / _GROUPS
     usual = max(np.median(stripes**2) / 0.45 - np.median(variances), 0)
     chance = _CERTAIN**2 * (usual + np.median(variances))
+    # What also stands out on the other side of the axis is the object's.
     alike = np.where(stripes > 0, mirrored(stripes), mirrored(-stripes)).clip(0)
     doubts = ndimage.uniform_filter1d(variances, 3) + (
         2 * alike**2 + mirrored(variances) - chance

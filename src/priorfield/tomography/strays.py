@@ -19,6 +19,7 @@ _ALONE = 2.5  # times the largest residual that most neighbouring views have the
 _HARMLESS = 0.004  # of the sinogram's range
 _WIDTHS = 1, 5, 25  # detectors, over which residuals are averaged
 _NEIGHBOURS = np.array([-3, -2, -1, 1, 2, 3])
+_FITTED = 2  # an estimate places an edge to within this part of its step
 _FEWEST_VIEWS = 8
 _SPOILT = 0.2  # a view with this share of strays has no sound ray
 
@@ -33,25 +34,27 @@ def ray_noise(values: Array, weights: Array) -> float:
 
 def evident_strays(y: Array, weights: Array) -> Array:
     """Those that show without an image. The views are first, in the order of their angles."""
-    judge = _Judge(y := fill_lines(y, weights > 0), weights)
+    judge = _Judge(y := fill_lines(y, weights > 0), weights, 1)
     from_views, from_detectors = (y - running_median(y, axis) for axis in (0, -1))
     # Far apart views differ too much to show a zinger, but its neighbours in its own view do.
     spikes = judge.outstanding(from_detectors, from_views, 1)
     # Where the object moves steadily the median is exact, so its motion sets the scale too.
     motion = np.abs(np.diff(y, axis=0, append=y[-1:]))
-    return judge.strays(from_views, y - spikes * from_detectors, spikes, motion)
+    return judge.strays(from_views, y, spikes * from_detectors, motion)
 
 
 def strays(y: Array, residual: Array, weights: Array) -> Array:
     """By the `residual` from an estimate's projections."""
-    judge = _Judge(fill_lines(y, weights > 0), weights)
+    judge = _Judge(fill_lines(y, weights > 0), weights, _FITTED)
     residual = np.where(weights > 0, residual, 0)
     spikes = judge.outstanding(residual, residual, 1)
-    return judge.strays(residual, np.where(spikes, 0, residual), spikes)
+    return judge.strays(residual, residual, spikes * residual)
 
 
 class _Judge:
-    def __init__(self, y: Array, weights: Array) -> None:
+    def __init__(self, y: Array, weights: Array, steep: float) -> None:
+        """On an edge, a real residual is at most 1 / `steep` of the step."""
+        self._steep = steep
         self._y, self._is_known = y, weights > 0
         with np.errstate(divide="ignore"):
             self._limits = np.float32(_CERTAIN * ray_noise(y, weights) + 1e-30) / np.sqrt(weights)
@@ -61,14 +64,15 @@ class _Judge:
         self._reach = math.ceil(math.pi * y.shape[-1] / len(y)) + 1
 
     def strays(
-        self, residual: Array, steady: Array, found: Array, motion: Array | float = 0.0
+        self, residual: Array, steady: Array, spikes: Array, motion: Array | float = 0.0
     ) -> Array:
-        """With those `found` so far. Every sound view of `steady` has about the same sum."""
-        levels = steady.mean(axis=-1, keepdims=True)
-        usual = np.median(np.abs(np.diff(levels, axis=0)), axis=0) if len(levels) > 1 else 0
-        jumps = np.abs(levels - running_median(levels, 0))
-        is_odd = (jumps > _CERTAIN * usual + self._least) & (len(levels) >= _FEWEST_VIEWS)
-        found = found | is_odd
+        """Every sound view of `steady` has about the same sum, with or without its `spikes`."""
+        found, levels = spikes != 0, steady.mean(axis=-1, keepdims=True)
+        if len(levels) >= _FEWEST_VIEWS:
+            usual = np.median(np.abs(np.diff(levels, axis=0)), axis=0)
+            jumps = levels - running_median(levels, 0)
+            jumps = np.minimum(np.abs(jumps), np.abs(jumps - spikes.mean(axis=-1, keepdims=True)))
+            found |= jumps > _CERTAIN * usual + self._least
         for width in _WIDTHS:
             residual = np.where(found | ~self._is_known, 0, residual)
             found |= self.outstanding(residual, residual, width, motion)
@@ -94,7 +98,7 @@ class _Judge:
         # A straight edge is sharp in one view alone, where its rays lie between their neighbours.
         before, here, after = _windows(self._y, places, width + 2)[:, :: width + 2].T
         beyond = np.maximum(here - np.maximum(before, after), np.minimum(before, after) - here)
-        is_edge = (beyond < own / 2) & (np.abs(after - before) > own)
+        is_edge = (beyond < own / 2) & (np.abs(after - before) > self._steep * own)
         found[:] = False
         found[places] = (mass > width * own / 2) & ~is_edge
         return found
