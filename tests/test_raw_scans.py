@@ -300,3 +300,46 @@ def test_the_neutron_scan_has_no_bad_detector_left(data):
     counts = pf.read(data / "sinograms/parallel/neutron_360.tif").data
     weights = pf.prepare_scan(counts, np.linspace(0, 2 * np.pi, 459)).weights[:, 0]
     assert_array_equal(np.flatnonzero(~weights.any(axis=0)), [139, 314, 346])
+
+
+def grains(beam, radius, count):
+    rng = np.random.default_rng(1)
+    places = radius * rng.random(count) ** 0.5 * np.exp(2j * np.pi * rng.random(count))
+    return sum(chords(beam, rng.uniform(2, 5), one.real, one.imag) for one in places)
+
+
+def test_the_axis_of_an_interior_scan_is_found_and_its_level_stays():
+    beam = pf.ParallelBeam(turn(180, 180), 128, centre=69.3)
+    y = (chords(beam, 240) + grains(beam, 230, 100)) / 12
+    counts = counted(y, 0.02)
+    found = pf.prepare_scan(counts, beam.angles, 2e3)
+    assert found.centre == pytest.approx(69.3, abs=1)
+    assert found.sinogram.mean() == pytest.approx(y.mean(), abs=0.01)
+
+
+def test_a_faint_object_has_an_axis_and_air_has_none():
+    assert pf.prepare_scan(counted(sample(HALF) / 200), HALF.angles, 1e5).centre == pytest.approx(
+        62.3, abs=0.6
+    )
+    with pytest.raises(ValueError, match="--centre"):
+        pf.prepare_scan(counted(0 * sample(HALF)), HALF.angles, 1e5)
+
+
+def test_a_tubes_wall_stays_where_it_has_no_mirror_image():
+    beam = pf.ParallelBeam(turn(240, 360), 100, centre=85.4)
+    y = chords(beam, 70) - chords(beam, 68) + chords(beam, 15, 8, 12)
+    found = pf.prepare_scan(counted(y), beam.angles, 1e5)
+    assert np.abs((found.sinogram[:, 0] - y).mean(axis=0)).max() < 0.01
+
+
+def test_several_turns_are_accepted_where_the_unit_is_known(run):
+    beam = pf.ParallelBeam(np.linspace(0, 6 * np.pi, 301) % (2 * np.pi), 128, centre=62.3)
+    said = run(counted(sample(beam)), "--angles 0:1080deg --flat 1e5 --method fbp")[1]
+    assert "centre 62.3 (found)" in said
+
+
+def test_noise_that_the_detector_has_blurred_is_still_found():
+    counts = ndimage.gaussian_filter1d(counted(sample(HALF), 0.02), 1.0)
+    result = pf.solve(np.log(2e3 / counts), HALF, noise=pf.Noise(weights=counts), effort="fast")
+    assert 0.5 < result.noise.sigma < 1.1
+    assert result.rays.set_aside < 10

@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.fft import dctn
+from scipy.special import ndtri
 
 from priorfield.images.fill import fill_lines, local_mean
 from priorfield.images.patches import patches_at, spread
 from priorfield.support.arrays import Array, Shape, format_shape
 
 _BLOCKS = 16_000
+_JOINED = 4  # detectors
+_STILL = 1.25
 
 
 class Blocks(NamedTuple):
@@ -99,3 +102,27 @@ def transmission_rate(line_integrals: Array, valid: Array, block: Shape) -> floa
 def transmission_weights(line_integrals: Array, valid: Array, rate: float) -> Array:
     smooth = local_mean(fill_lines(line_integrals, valid)[..., None, :], 3)[..., 0, :]
     return np.exp(np.clip(-np.float32(rate) * smooth, -60, 60))
+
+
+def level_between_views(y: Array, weights: Array, order: Array) -> float:
+    """That of the white noise with as much power over a few detectors, or 0 if it does not show.
+
+    Noise differs as much between adjacent views as between farther ones, and an object does not.
+    """
+    if len(y) < 16 or y.shape[-1] < 8 * _JOINED:
+        return 0.0
+    starts = np.arange(len(y) - 4)[:: y.size // 200_003 + 1]
+
+    def level(lag: int) -> float:
+        views = order[starts + lag * np.arange(3)[:, None]]
+        before, middle, after = y[views] * (weights[views] > 0)
+        least = weights[views].min(axis=0)
+        steps = np.where(least > 0, (before + after - 2 * middle) * np.sqrt(least / 6), np.nan)
+        kept = steps[..., : y.shape[-1] // _JOINED * _JOINED]
+        sums = np.abs(kept.reshape(-1, _JOINED).sum(axis=1)) / _JOINED**0.5
+        sums = sums[sums > 0]
+        return float(np.median(sums) / ndtri(0.75)) if sums.size else 0.0
+
+    near, far = level(1), level(2)
+    # The object's share of a second difference grows at least in proportion to the lag.
+    return max(near - 1.5 * max(far - near, 0), 0) if far < _STILL * near else 0.0

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from priorfield.images.header import Header
+from priorfield.noise.level import white_level
 from priorfield.support.arrays import Array, Shape, format_shape, rms
 from priorfield.support.outputs import PathLike
 
@@ -94,6 +95,10 @@ class Operator(ABC):
     def weighting(self, y: Array, known: Array) -> Weigh | None:
         """How to weigh measurements like these, if their noise is uneven by its nature."""
         return None
+
+    def noise_level(self, y: Array, known: Array, weights: Array) -> float:
+        """The standard deviation at a weight of 1, of the white noise that is most like that."""
+        return white_level(y, known, weights, self.noise_block)
 
     def credible(self, y: Array, weights: Array) -> Array:
         """The measurements that have a weight, and are not plainly wrong."""

@@ -8,11 +8,10 @@ from scipy.ndimage import uniform_filter
 from priorfield.images.fill import fill_gaps, local_mean
 from priorfield.noise import outliers
 from priorfield.noise.estimation import Noise
-from priorfield.noise.level import white_level
 from priorfield.noise.spectrum import autocorrelation
 from priorfield.noise.stabilise import Stabiliser
 from priorfield.noise.streaks import REACH
-from priorfield.operators.protocol import Operator, Weigh
+from priorfield.operators.protocol import Identity, Operator, Weigh
 from priorfield.planning.options import Limits
 from priorfield.support.arrays import Array, Shape
 
@@ -61,8 +60,9 @@ class Weighting:
         own = cls(noise, operator is None, weigh, median, lags)
         sigma = noise.sigma or 0.0
         if is_open:
-            relative, block = own._relative(y, weights), (operator or Operator).noise_block
-            sigma = white_level(y, known & (relative > 0), relative, block) / median**-0.5
+            relative = own._relative(y, weights)
+            level = (operator or Identity()).noise_level(y, known & (relative > 0), relative)
+            sigma = level / median**-0.5
         own = replace(own, noise=replace(noise, sigma=sigma, weights=None))
         if not (known.any() and own.noise.is_biased):
             return own

@@ -14,9 +14,9 @@ from priorfield.io.scans import Frames, RawScan, read_matlab_scan, read_scan
 from priorfield.io.table import read_table
 from priorfield.running.scan_rows import ScanRows, readings
 from priorfield.running.scanning import Scanning
-from priorfield.support.arrays import Array
+from priorfield.support.arrays import Array, finite_array
 from priorfield.tomography.beam import Beam
-from priorfield.tomography.checks import LEAST_DEGREES, check_angles, looks_raw
+from priorfield.tomography.checks import LEAST_DEGREES, looks_raw
 from priorfield.tomography.corrections import Corrections
 from priorfield.tomography.fields import check_field
 
@@ -32,7 +32,7 @@ def open_scan(source: Path, told: Scanning, series: str | None) -> ScanRows:
         raise ValueError(
             f"{source} has no angles; give them, as in 0:180deg or 0:360deg, with --angles"
         )
-    if len(check_angles(angles)) != views:
+    if len(angles := finite_array(angles, "angles")) != views:
         raise ValueError(f"there are {len(angles)} angles, but {source} has {views} views")
     if views > 8 and np.ptp(angles) < np.deg2rad(LEAST_DEGREES):
         raise ValueError("the angles span under 7 degrees, so they look like radians")
@@ -50,7 +50,7 @@ def open_scan(source: Path, told: Scanning, series: str | None) -> ScanRows:
         raise ValueError(f"{source} has {views} views, counted from 0, so none in {told.views}")
     corrections = Corrections(
         shape=shape,
-        angles=angles,
+        angles=angles % (2 * np.pi) if np.ptp(angles) > 2 * np.pi + 0.1 else angles,
         spacing=told.spacing or raw.spacing,
         aspect=raw.aspect,
         fan=told.fan or raw.fan,

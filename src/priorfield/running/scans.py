@@ -25,6 +25,8 @@ def reconstruct_scan(source: Path, told: Scanning, job: Job, is_fbp: bool) -> Re
     """The noise, as given and as found, is that of a line integral through the open beam."""
     if (is_fbp or told.centres) and job.report is not None:
         raise ValueError("a report compares a result with FBP, so it needs another --method")
+    if is_fbp and job.options.keep:
+        raise ValueError("--keep leaves some of FBP's noise, so it needs another --method")
     named = [str(one) for one in (told.flat, told.dark, told.angles) if one is not None]
     job = replace(job, dtype="float32", others=[*job.others, source, *map(Path, named)])
     with using_threads(job.options.threads):

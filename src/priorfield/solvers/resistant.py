@@ -91,7 +91,9 @@ class ResistantProblem(Problem):
         x = x.astype(y.dtype, copy=False)
         expected = self.operator.forward(x)
         if metal:
-            metal = metal.refitted(y - expected, (weights > 0) & ~strays)
+            crossing = weights[metal.trace & (weights > 0)]
+            variance = self._spread**2 / float(np.median(crossing)) if crossing.size else 0.0
+            metal = metal.refitted(y - expected, (weights > 0) & ~strays, variance)
             y = y - metal.shadow
         if finds_strays:
             strays = self.operator.strays(self.stated.y, y - expected, weights)

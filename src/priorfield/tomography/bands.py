@@ -16,6 +16,7 @@ from priorfield.tomography.strays import running_median
 _SPELLS = 18  # into which the views are cut for the search
 _SHORTEST = 3  # spells; the object's own edges stand still for about 30 degrees
 _CERTAIN = 6.0  # standard errors, for each edge
+_GAINS = 2.0  # standard errors; the object's own edges give about so many everywhere
 _WIDEST = 1 / 8  # of the detector
 _FLANK = 3  # detectors on each side of a step, which show the object's slope
 _MOST = 12  # that are tried in a round
@@ -41,7 +42,9 @@ def remove_bands(views: Array, works: Array, centre: float, picture: Linear) -> 
         filled = fill_lines(views, np.broadcast_to(works, views.shape))
         steps, spreads = _steps(filled)
         scores = np.clip(steps / spreads, -2, 2)  # a few views of a strong edge must count little
-        offsets = [(one, _offset(one, steps, spreads, centre)) for one in _candidates(scores)]
+        offsets = [
+            (one, _offset(one, steps, spreads, centre)) for one in _candidates(scores)[: 4 * _MOST]
+        ]
         offsets = [(one, size) for one, size in offsets if abs(size) > _steepness(one, filled)]
         is_changed = False
         for band, offset in offsets[:_MOST]:
@@ -97,6 +100,8 @@ def _candidates(scores: Array) -> list[Band]:
     sums = np.cumsum(np.pad(np.add.reduceat(scores, bounds[:-1]), [(1, 0), (0, 0)]), axis=0)
     starts, stops = np.triu_indices(_SPELLS + 1, _SHORTEST)
     edges = (sums[stops] - sums[starts]) / np.sqrt(bounds[stops] - bounds[starts])[:, None]
+    # Where every detector has a gain of its own, an edge must stand out from those.
+    edges /= np.maximum(1.5 * np.median(np.abs(edges), axis=1, keepdims=True) / _GAINS, 1)
     places = np.flatnonzero(np.abs(edges).max(axis=0) > _CERTAIN)
     gaps = places - places[:, None]
     first, last = (
@@ -140,5 +145,11 @@ def _offset(band: Band, steps: Array, spreads: Array, centre: float) -> float:
     mirror = round(2 * centre - 1)
     edges = np.add.outer([mirror - band.first, mirror - band.last], [-1, 0, 1]).ravel()
     everywhere = np.median(steps[:, edges[(edges >= 0) & (edges < steps.shape[1])]], axis=0)
-    is_steady = np.ptp(heights) < abs(offset)
+    # With no mirror image to look at, only a wide band is unlike the wall of a centred tube.
+    is_plain = (
+        everywhere.size == len(edges)
+        or band.last - band.first > 1 + 2 * _FLANK
+        or len(weights) < 0.9 * len(steps)
+    )
+    is_steady = is_plain and np.ptp(heights) < abs(offset)
     return offset if is_steady and np.abs(everywhere).max(initial=0) < abs(offset) / 3 else 0.0

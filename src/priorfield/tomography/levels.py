@@ -5,11 +5,11 @@ from scipy.ndimage import minimum_filter1d
 
 from priorfield.support.arrays import Array
 from priorfield.tomography.checks import is_truncated
-from priorfield.tomography.strays import running_median
+from priorfield.tomography.strays import flicker, running_median
 
 _SLIGHT = 0.004  # of the sinogram's range; a smaller slope or offset does no harm
-_CERTAIN = 5.0  # times the usual step from one view's mean to the next
 _ZINGER = 10  # times that
+_USUAL = 0.1  # an offset that any flat field may have
 _RIM = 4  # times that; an edge that is no higher may be the object's
 _AIRY = 0.25, 0.9  # of the views: the fewest with air that show offsets, and enough by themselves
 
@@ -21,8 +21,10 @@ def view_levels(y: Array, known: Array, is_parallel: bool) -> Array:
     slight = _SLIGHT * float(np.ptp(np.quantile(some, [0.01, 0.99])))
     is_zinger = y < smooth - _ZINGER * slight
     means = np.where(is_zinger, smooth, y).mean(axis=(1, 2), dtype=float)
-    levels = _flicker(means, slight)
-    air = _air_levels(y, known, np.quantile(some, 0.02, axis=-1), slight)
+    levels = flicker(
+        means, np.abs(np.diff(some, axis=0, append=some[-1:])).mean(axis=(1, 2)), slight
+    )
+    air, error = _air_levels(y, known, np.quantile(some, 0.02, axis=-1), slight)
     seen = np.isfinite(air).any(axis=1) & (levels == 0)
     air, times = np.nanmedian(air[seen], axis=1), np.arange(len(y))
     is_whole = not is_truncated((y - levels[:, None, None]).swapaxes(0, 1))
@@ -37,35 +39,34 @@ def view_levels(y: Array, known: Array, is_parallel: bool) -> Array:
             drift *= np.abs(drift).max() > _RIM * slight
     elif seen.mean() > _AIRY[0]:
         # What merely grazes the detector's edge in a few views must not become an offset.
-        air = air if seen.mean() > _AIRY[1] else running_median(air, 0)
+        flickers = np.median(np.abs(np.diff(air))) > 2 * (error := error / y.shape[1] ** 0.5)
+        air = air if seen.mean() > _AIRY[1] and flickers else running_median(air, 0)
+        slight += error
         drift = np.interp(times, times[seen], air)
     else:
+        return levels
+    # A level shadow that is deep beside all that varies in it is a wider object's, and no offset.
+    if drift.min() > max(np.ptp(np.quantile(some - drift[:, None, None], [0.01, 0.99])), _USUAL):
         return levels
     return levels + drift * (np.quantile(np.abs(drift), 0.9) > slight)
 
 
-def _air_levels(y: Array, known: Array, lowest: Array, slight: float) -> Array:
+def _air_levels(y: Array, known: Array, lowest: Array, slight: float) -> tuple[Array, float]:
     """For (views, rows): the value at the detector's edges where that is air, and otherwise NaN.
 
-    Air is level, and about the `lowest` in its view.
+    With the standard error of one. Air is level, and about the `lowest` in its view.
     """
+    errors = []
     width, ends = max(y.shape[-1] // 64, min(3, y.shape[-1] // 4), 1), []
     # The detectors' own gains make slopes too, and so does noise.
     gains = np.median(np.abs(np.diff(y.mean(axis=0), 4))) / 6 if y.shape[-1] > 4 else 0.0
     for side, is_known in ((y, known), (y[..., ::-1], known[..., ::-1])):
         outer, inner = (np.median(side[..., n * width : (n + 1) * width], axis=-1) for n in (0, 1))
         noise = np.median(np.abs(np.diff(inner - outer, 2, axis=0))) / 1.65 if len(y) > 2 else 0.0
+        errors.append(float(noise))
         doubt = slight / 4 + 3 * (noise + gains / width**0.5)
         is_air = (np.abs(inner - outer) < doubt) & (outer < lowest + slight + 2 * doubt)
         is_air = minimum_filter1d(is_air, len(y) // 36 + 1, axis=0)  # a slope passes through 0
         ends.append(np.where(is_air & is_known[..., :width].any(axis=-1), outer, np.inf))
     levels = np.where(np.abs(ends[0]) < np.abs(ends[1]), *ends)  # the lesser correction
-    return np.where(np.isfinite(levels), levels, np.nan)
-
-
-def _flicker(means: Array, slight: float) -> Array:
-    """Single views whose mean stands out from their neighbours'."""
-    if len(means) < 8:
-        return np.zeros_like(means)
-    jumps = means - running_median(means, 0)
-    return jumps * (np.abs(jumps) > _CERTAIN * np.median(np.abs(np.diff(means))) + slight)
+    return np.where(np.isfinite(levels), levels, np.nan), min(errors)

@@ -6,7 +6,7 @@ the two parts together explain them.
 """
 
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, takewhile
 
 import numpy as np
 from scipy import ndimage
@@ -19,6 +19,7 @@ from priorfield.support.arrays import Array
 _DENSER = 4.0  # times the bulk; bone has up to 3 times soft tissue's attenuation
 _MOST_RAYS = 0.4  # of those through the object; with more, too few are left to show the rest
 _OUTLINE, _AROUND = 0.4, 15  # its streaks lie below this share of the peak in so many pixels
+_ABOVE_NOISE = 12  # times the usual second difference of the pixels
 _STEPS = 4  # of the fit, each time
 _NEAR = 5  # views and detectors, over which a ray's misfit is judged
 # These gave the least error on simulated implants.
@@ -43,7 +44,8 @@ class Metal:
         cls, operator: Operator, y: Array, known: Array, guess: Array
     ) -> tuple[Metal, Array] | None:
         """In a first `guess`, with a guess at the rest of the object."""
-        if not 0 < (least := _DENSER * _bulk(guess)) < guess.max():
+        noise = np.median(np.abs(np.diff(guess[..., ::4, :], 2)))
+        if not _ABOVE_NOISE * noise < (least := _DENSER * _bulk(guess)) < guess.max():
             return None
         peaks = ndimage.maximum_filter(guess, _AROUND, axes=(-2, -1))
         outline = guess > np.maximum(_OUTLINE * peaks, least)
@@ -57,8 +59,8 @@ class Metal:
         image = outline * (guess - rest)
         return cls(operator, outline, trace, image, operator.forward(image)), rest
 
-    def refitted(self, residual: Array, known: Array) -> Metal:
-        """To the `residual` of the rest of the object."""
+    def refitted(self, residual: Array, known: Array, variance: float) -> Metal:
+        """To the `residual` of the rest of the object, whose rays have about that `variance`."""
         operator, image, shadow = self.operator, self.image, self.shadow
         steps = conjugate_steps(
             operator.forward,
@@ -67,9 +69,10 @@ class Metal:
             self.outline * operator.adjoint(fill_lines(residual - shadow, known)),
             lambda v: v,
         )
-        image = np.maximum(
-            image + sum(one.length * one.direction for one in islice(steps, _STEPS)), 0
-        )
+        # No prior smooths it, so a step must gain more than fitting the noise would.
+        chance = variance * np.count_nonzero(self.outline) / 2
+        worthy = takewhile(lambda one: one.gain > chance, islice(steps, _STEPS))
+        image = np.maximum(image + sum(one.length * one.direction for one in worthy), 0)
         return replace(self, image=image, shadow=operator.forward(image))
 
     def trust(self, misfits: Array, weights: Array) -> Array:

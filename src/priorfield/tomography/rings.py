@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import ndimage
 
+from priorfield.images.fill import fill_lines
 from priorfield.support.arrays import Array
 from priorfield.support.threads import parallel_map
 from priorfield.tomography.bands import remove_bands, steps_beyond_slopes
@@ -20,6 +21,7 @@ from priorfield.tomography.strays import running_median
 _WIDTH = 9  # detectors; thin stripes are up to half as wide
 _SIDE = 384  # the most pixels across the image in which bands are checked
 _DARKEST = 6.0  # a line integral; larger ones are in some other unit
+_COARSER, _FEWEST = (3, 9), 160  # binnings, and the detectors that each must leave
 _GROUPS = 8  # of views, whose disagreement shows how far the object passes for a stripe
 _CERTAIN = 3.0  # standard errors
 
@@ -43,6 +45,15 @@ def suppress_rings(sinogram: Array, centres: Array, beams: Callable[[int, float]
         if is_complete and remove_bands(row, works, centres[n], picture):
             stripes, works = _thin_stripes(row, centres[n])
         row -= stripes
+        # A median leaves the wider part of the gains, which many detectors have room to show.
+        for step in (one for one in _COARSER if len(works) >= one * _FEWEST):
+            coarse = binned(fill_lines(row, np.broadcast_to(works, row.shape))[:, None], 1, step)[
+                :, 0
+            ]
+            stripes, _ = _thin_stripes(coarse, (centres[n] + 0.5) / step - 0.5)
+            row -= np.interp(
+                (np.arange(len(works)) + 0.5) / step - 0.5, range(len(stripes)), stripes
+            )
         return works
 
     return np.array(list(parallel_map(clean, range(sinogram.shape[1]))))
@@ -72,6 +83,11 @@ def _thin_stripes(sinogram: Array, centre: float) -> tuple[Array, Array]:
     doubts = ndimage.uniform_filter1d(variances, 3) + (
         2 * alike**2 + mirrored(variances) - chance
     ).clip(0)
+    # Where the other side is off the detector, a tube's wall shows by the step that is under it.
+    profile = running_median(views.mean(axis=0), 0, _WIDTH)
+    bends = np.abs(np.diff(np.pad(profile, 1, "edge"), 2))
+    walls = ndimage.maximum_filter1d(bends, 2 * _WIDTH + 1) - 2 * _CERTAIN * np.median(bends)
+    doubts += (mirrored(np.ones(len(detectors))) == 0) * (_CERTAIN * walls.clip(0)) ** 2
     # Wiener's rule, for gains that differ a little everywhere and a lot in a few detectors.
     power = usual + np.maximum(stripes**2 - _CERTAIN**2 * doubts, 0)
     stripes *= power / (power + doubts + 1e-30)

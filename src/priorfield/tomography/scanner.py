@@ -6,11 +6,15 @@ from functools import partial
 import numpy as np
 import scipy.fft
 
-from priorfield.noise.level import transmission_rate, transmission_weights
+from priorfield.noise.level import level_between_views, transmission_rate, transmission_weights
 from priorfield.operators.protocol import Coverage, Linear, Operator, Proximal, Weigh
 from priorfield.support.arrays import Array, Shape
 from priorfield.tomography.multipliers import Multipliers
 from priorfield.tomography.strays import evident_strays, strays
+
+_BLURRED = (
+    1.25  # views that differ by less than this more than their detectors show only the object
+)
 
 
 class Scanner(Operator):
@@ -37,6 +41,11 @@ class Scanner(Operator):
     def view_order(self) -> Array:
         """The views by their angle."""
         return np.arange(self._views)
+
+    def noise_level(self, y: Array, known: Array, weights: Array) -> float:
+        """A scintillator blurs the noise along a view, but not from one view to the next."""
+        order, finest = self.view_order, super().noise_level(y, known, weights)
+        return max(finest, level_between_views(y, np.where(known, weights, 0), order) / _BLURRED)
 
     def credible(self, y: Array, weights: Array) -> Array:
         order = self.view_order

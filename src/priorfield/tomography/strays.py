@@ -12,6 +12,7 @@ from scipy.special import ndtri
 
 from priorfield.images.fill import fill_lines
 from priorfield.kernels.median import medians
+from priorfield.noise.level import level_between_views
 from priorfield.support.arrays import Array
 
 _CERTAIN = 5.0  # standard deviations, which noise exceeds in one ray of a million
@@ -19,17 +20,19 @@ _ALONE = 2.5  # times the largest residual that most neighbouring views have the
 _HARMLESS = 0.004  # of the sinogram's range
 _WIDTHS = 1, 5, 25  # detectors, over which residuals are averaged
 _NEIGHBOURS = np.array([-3, -2, -1, 1, 2, 3])
+_ALIASED = 0.3
 _FITTED = 2  # an estimate places an edge to within this part of its step
 _FEWEST_VIEWS = 8
 _SPOILT = 0.2  # a view with this share of strays has no sound ray
 
 
 def ray_noise(values: Array, weights: Array) -> float:
-    """The standard deviation at a weight of 1, from the steps along some of the views."""
+    """The standard deviation at a weight of 1, from the steps along and between views."""
+    blurred = level_between_views(values, weights, np.arange(len(values)))
     values, weights = (one[:: one.size // 30_011 + 1] for one in (values, weights))
     least = np.minimum(np.minimum(weights[..., 2:], weights[..., :-2]), weights[..., 1:-1])
     steps = np.abs(np.diff(values, 2) * np.sqrt(least / 6))[least > 0]
-    return float(np.median(steps) / ndtri(0.75)) if steps.size else 0.0
+    return max(float(np.median(steps) / ndtri(0.75)), blurred) if steps.size else 0.0
 
 
 def evident_strays(y: Array, weights: Array) -> Array:
@@ -51,6 +54,23 @@ def strays(y: Array, residual: Array, weights: Array) -> Array:
     return judge.strays(residual, residual, spikes * residual)
 
 
+def flicker(means: Array, motions: Array, least: float) -> Array:
+    """By how much each view's mean stands out from its neighbours', or 0 where it does not.
+
+    `motions` are the mean changes to the next view. Where those are large, the detectors sample
+    sharp edges by chance, and means differ.
+    """
+    if len(means) < _FEWEST_VIEWS:
+        return np.zeros_like(means)
+    jumps, usual = (
+        means - running_median(means, 0),
+        np.median(np.abs(np.diff(means, axis=0)), axis=0),
+    )
+    return jumps * (
+        np.abs(jumps) > _CERTAIN * usual + least + _ALIASED * running_median(motions, 0, 11)
+    )
+
+
 class _Judge:
     def __init__(self, y: Array, weights: Array, steep: float) -> None:
         """On an edge, a real residual is at most 1 / `steep` of the step."""
@@ -67,12 +87,12 @@ class _Judge:
         self, residual: Array, steady: Array, spikes: Array, motion: Array | float = 0.0
     ) -> Array:
         """Every sound view of `steady` has about the same sum, with or without its `spikes`."""
-        found, levels = spikes != 0, steady.mean(axis=-1, keepdims=True)
-        if len(levels) >= _FEWEST_VIEWS:
-            usual = np.median(np.abs(np.diff(levels, axis=0)), axis=0)
-            jumps = levels - running_median(levels, 0)
-            jumps = np.minimum(np.abs(jumps), np.abs(jumps - spikes.mean(axis=-1, keepdims=True)))
-            found |= jumps > _CERTAIN * usual + self._least
+        motions = np.broadcast_to(motion, steady.shape).mean(axis=-1, keepdims=True)
+        plain, spared = (
+            flicker(one.mean(axis=-1, keepdims=True), motions, self._least) != 0
+            for one in (steady, steady - spikes)
+        )
+        found = (spikes != 0) | (plain & spared)
         for width in _WIDTHS:
             residual = np.where(found | ~self._is_known, 0, residual)
             found |= self.outstanding(residual, residual, width, motion)
