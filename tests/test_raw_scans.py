@@ -310,9 +310,8 @@ def grains(beam, radius, count):
 
 def test_the_axis_of_an_interior_scan_is_found_and_its_level_stays():
     beam = pf.ParallelBeam(turn(180, 180), 128, centre=69.3)
-    y = (chords(beam, 240) + grains(beam, 230, 100)) / 12
-    counts = counted(y, 0.02)
-    found = pf.prepare_scan(counts, beam.angles, 2e3)
+    y = (chords(beam, 240) + grains(beam, 230, 400)) / 12
+    found = pf.prepare_scan(counted(y), beam.angles, 1e5)
     assert found.centre == pytest.approx(69.3, abs=1)
     assert found.sinogram.mean() == pytest.approx(y.mean(), abs=0.01)
 

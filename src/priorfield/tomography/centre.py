@@ -108,13 +108,13 @@ def _refined(scan: Views, start: Axis, slope: float | None) -> tuple[Axis, float
 def _error(scan: Views, centre: float) -> float:
     """The centre's standard error, from how fast opposite rays part as it moves."""
     factor = scan.values.shape[-1] // _FINE + 1
-    views, middle, step = scan.binned(factor), (centre + 0.5) / factor - 0.5, 2.0
+    views, middle, step = scan.binned(factor), (centre + 0.5) / factor - 0.5, 4.0
     pairs = views.comparison(middle)
     (least, count), *sides = (pairs.difference(Axis(middle + one * step)) for one in (0, -1, 1))
     curvature = (np.mean([one[0] for one in sides]) - least) / step**2
     independent = count / (3 * views.margin)  # smoothing joins about so many
     # Noise alone parts them too, by up to three of its own standard errors.
-    curvature -= 3 * least * (2 / max(independent, 1)) ** 0.5 / step**2
+    curvature -= least * np.expm1(3 * (2 / max(independent, 1)) ** 0.5) / step**2
     return factor * float(least / independent / curvature) ** 0.5 if curvature > 0 else np.inf
 
 

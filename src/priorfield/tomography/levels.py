@@ -10,6 +10,7 @@ from priorfield.tomography.strays import flicker, running_median
 _SLIGHT = 0.004  # of the sinogram's range; a smaller slope or offset does no harm
 _ZINGER = 10  # times that
 _USUAL = 0.1  # an offset that any flat field may have
+_ROUND = 1 / (3**0.5 - 1)  # a disc's shadow in its first detector, over the step to the next
 _RIM = 4  # times that; an edge that is no higher may be the object's
 _AIRY = 0.25, 0.9  # of the views: the fewest with air that show offsets, and enough by themselves
 
@@ -34,8 +35,9 @@ def view_levels(y: Array, known: Array, is_parallel: bool) -> Array:
             drift -= np.median(drift[seen] - air)
         else:
             # The object fills the field, but its shadow must still about end at the edge.
-            edges = np.median(np.minimum(y[..., 0], y[..., -1]), axis=1) - levels
-            drift += np.quantile(edges - drift, 0.1)
+            outer, inner = np.where(y[..., 0] < y[..., -1], y.T[:2].mT, y.T[:-3:-1].mT)
+            edges = np.median(outer - _ROUND * (inner - outer), axis=1) - levels
+            drift += np.median(edges - drift)
             drift *= np.abs(drift).max() > _RIM * slight
     elif seen.mean() > _AIRY[0]:
         # What merely grazes the detector's edge in a few views must not become an offset.
