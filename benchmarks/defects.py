@@ -1,7 +1,7 @@
 """Raw scans with the defects of real instruments, at random sizes and strengths."""
 
-from collections import defaultdict
 from dataclasses import dataclass, replace
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -175,21 +175,27 @@ def error(image, fine, where=None):
     return rmse(image[where], halved(fine)[where]) * 1000 / WATER
 
 
+def ratios_of(seed: int, hu):
+    """For each defect, the error over the sound scan's, and over algotom's."""
+    rng, fine, plain = np.random.default_rng(seed), attenuation(hu), Rig()
+    cases = {one.__name__.replace("_", " "): (plain, plain, one) for one in DEFECTS}
+    cases |= {name: (*rigs, lambda _, light: light) for name, rigs in geometries(rng).items()}
+    sound, ratios = {}, {}
+    for name, (rig, usual, defect) in cases.items():
+        if usual not in sound:
+            counts = rng.poisson(PHOTONS * np.exp(-usual.integrals(fine)))
+            sound[usual] = error(usual.reconstructed(counts, threads=1), fine)
+        counts = rng.poisson(PHOTONS * defect(rng, np.exp(-rig.integrals(fine))))
+        ours = error(rig.reconstructed(counts, threads=1), fine)
+        peer = min(error(one, fine) for one in after_algotom(rig, counts))
+        ratios[name] = ours / sound[usual], ours / peer
+    return ratios
+
+
 def defects(setup: Setup) -> None:
-    ratios = defaultdict(list)
-    for seed, hu in enumerate(setup.ct("ct/test")):
-        rng, fine, plain = np.random.default_rng(seed), attenuation(hu), Rig()
-        cases = {one.__name__.replace("_", " "): (plain, plain, one) for one in DEFECTS}
-        cases |= {name: (*rigs, lambda _, light: light) for name, rigs in geometries(rng).items()}
-        sound = {}
-        for name, (rig, usual, defect) in cases.items():
-            if usual not in sound:
-                counts = rng.poisson(PHOTONS * np.exp(-usual.integrals(fine)))
-                sound[usual] = error(usual.reconstructed(counts), fine)
-            counts = rng.poisson(PHOTONS * defect(rng, np.exp(-rig.integrals(fine))))
-            ours = error(rig.reconstructed(counts), fine)
-            peer = min(error(one, fine) for one in after_algotom(rig, counts))
-            ratios[name].append((ours / sound[usual], ours / peer))
+    with get_context("fork").Pool() as pool:
+        slices = pool.starmap(ratios_of, enumerate(setup.ct("ct/test")), 1)
+    ratios = {name: [one[name] for one in slices] for name in slices[0]}
     row = table("Defect", "Over the sound scan's error", "Largest", "Over algotom's", "Largest")
     for name, own in ratios.items():
         row(

@@ -342,3 +342,10 @@ def test_noise_that_the_detector_has_blurred_is_still_found():
     result = pf.solve(np.log(2e3 / counts), HALF, noise=pf.Noise(weights=counts), effort="fast")
     assert 0.5 < result.noise.sigma < 1.1
     assert result.rays.set_aside < 10
+
+
+def test_hardening_is_not_taken_for_a_drift():
+    y = 2 * np.sqrt(1 + sum(4 * chords(HALF, 15, x) for x in (-47, -16, 16, 47))) - 2
+    found = pf.prepare_scan(counted(y), HALF.angles, 1e5, centre=62.3)
+    assert np.ptp(y.mean(axis=1)) > 0.3
+    assert np.abs((found.sinogram[:, 0] - y).mean(axis=1)).max() < 0.01

@@ -12,7 +12,7 @@ from test_tomography import BEAM, scan
 
 import priorfield as pf
 from priorfield.images.fill import fill_lines
-from priorfield.tomography.strays import running_median
+from priorfield.images.median import running_median
 
 FAN = pf.FanBeam(turn(120, 360), 140, 2.4, source_to_axis=300, source_to_detector=600, shape=128)
 

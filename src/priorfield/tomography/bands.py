@@ -9,9 +9,9 @@ import numpy as np
 from scipy import ndimage
 
 from priorfield.images.fill import fill_lines
+from priorfield.images.median import running_median
 from priorfield.operators.protocol import Linear
 from priorfield.support.arrays import Array
-from priorfield.tomography.strays import running_median
 
 _SPELLS = 18  # into which the views are cut for the search
 _SHORTEST = 3  # spells; the object's own edges stand still for about 30 degrees

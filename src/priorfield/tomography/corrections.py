@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from priorfield.images.fill import fill_lines
+from priorfield.images.median import running_median
 from priorfield.noise.level import transmission_rate, transmission_weights
 from priorfield.support.arrays import Array, Shape, count, non_negative
 from priorfield.support.threads import parallel_map
@@ -24,7 +25,7 @@ from priorfield.tomography.parallel import ParallelBeam
 from priorfield.tomography.projections import binned, paganin_length, phase_retrieved, shifted
 from priorfield.tomography.rings import suppress_rings
 from priorfield.tomography.scanner import Scanner
-from priorfield.tomography.strays import evident_strays, running_median
+from priorfield.tomography.strays import evident_strays
 
 Read = Callable[[slice, Array | None], Readings]
 """Gives those rows of the detector, in those views or in all."""

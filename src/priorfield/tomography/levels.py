@@ -3,15 +3,16 @@
 import numpy as np
 from scipy.ndimage import minimum_filter1d
 
+from priorfield.images.median import running_median
 from priorfield.support.arrays import Array
 from priorfield.tomography.checks import is_truncated
-from priorfield.tomography.strays import flicker, running_median
+from priorfield.tomography.strays import flicker
 
 _SLIGHT = 0.004  # of the sinogram's range; a smaller slope or offset does no harm
 _ZINGER = 10  # times that
 _USUAL = 0.1  # an offset that any flat field may have
 _ROUND = 1 / (3**0.5 - 1)  # a disc's shadow in its first detector, over the step to the next
-_RIM = 4  # times that; an edge that is no higher may be the object's
+_RIM = 4  # times the slight; an edge that is no higher may be the object's
 _AIRY = 0.25, 0.9  # of the views: the fewest with air that show offsets, and enough by themselves
 
 
@@ -22,29 +23,29 @@ def view_levels(y: Array, known: Array, is_parallel: bool) -> Array:
     slight = _SLIGHT * float(np.ptp(np.quantile(some, [0.01, 0.99])))
     is_zinger = y < smooth - _ZINGER * slight
     means = np.where(is_zinger, smooth, y).mean(axis=(1, 2), dtype=float)
-    levels = flicker(
-        means, np.abs(np.diff(some, axis=0, append=some[-1:])).mean(axis=(1, 2)), slight
-    )
+    motions = np.abs(np.diff(some, axis=0, append=some[-1:])).mean(axis=(1, 2))
+    levels = flicker(means, motions, slight)
     air, error = _air_levels(y, known, np.quantile(some, 0.02, axis=-1), slight)
     seen = np.isfinite(air).any(axis=1) & (levels == 0)
     air, times = np.nanmedian(air[seen], axis=1), np.arange(len(y))
     is_whole = not is_truncated((y - levels[:, None, None]).swapaxes(0, 1))
-    if is_parallel and is_whole and seen.mean() < _AIRY[1]:
-        drift = running_median(means - levels, 0)  # every parallel view sees the same mass
-        if seen.mean() > _AIRY[0]:
-            drift -= np.median(drift[seen] - air)
-        else:
-            # The object fills the field, but its shadow must still about end at the edge.
-            outer, inner = np.where(y[..., 0] < y[..., -1], y.T[:2].mT, y.T[:-3:-1].mT)
-            edges = np.median(outer - _ROUND * (inner - outer), axis=1) - levels
-            drift += np.median(edges - drift)
-            drift *= np.abs(drift).max() > _RIM * slight
-    elif seen.mean() > _AIRY[0]:
+    # Parallel views see the same mass, unless the beam hardens. So the edges must bear that out.
+    masses = running_median(means - levels, 0) if is_parallel and is_whole else None
+    if seen.mean() > _AIRY[0]:
         # What merely grazes the detector's edge in a few views must not become an offset.
         flickers = np.median(np.abs(np.diff(air))) > 2 * (error := error / y.shape[1] ** 0.5)
         air = air if seen.mean() > _AIRY[1] and flickers else running_median(air, 0)
-        slight += error
-        drift = np.interp(times, times[seen], air)
+        drift, slight = np.interp(times, times[seen], air), slight + error
+        if masses is not None and seen.mean() < _AIRY[1]:
+            gaps = masses[seen] - air
+            drift = masses - np.median(gaps) if _spread(gaps) < slight else drift
+    elif masses is not None:
+        # The object fills the field, but its shadow must still about end at the edge.
+        outer, inner = np.where(y[..., 0] < y[..., -1], y.T[:2].mT, y.T[:-3:-1].mT)
+        edges = np.median(outer - _ROUND * (inner - outer), axis=1) - levels
+        drift = masses * (_spread(edges - masses) < _spread(edges))
+        drift += np.median(edges - drift)
+        drift *= np.abs(drift).max() > _RIM * slight
     else:
         return levels
     # A level shadow that is deep beside all that varies in it is a wider object's, and no offset.
@@ -53,13 +54,16 @@ def view_levels(y: Array, known: Array, is_parallel: bool) -> Array:
     return levels + drift * (np.quantile(np.abs(drift), 0.9) > slight)
 
 
+def _spread(values: Array) -> float:
+    return float(np.ptp(np.quantile(values, [0.1, 0.9])))
+
+
 def _air_levels(y: Array, known: Array, lowest: Array, slight: float) -> tuple[Array, float]:
     """For (views, rows): the value at the detector's edges where that is air, and otherwise NaN.
 
     With the standard error of one. Air is level, and about the `lowest` in its view.
     """
-    errors = []
-    width, ends = max(y.shape[-1] // 64, min(3, y.shape[-1] // 4), 1), []
+    width, ends, errors = max(y.shape[-1] // 64, min(3, y.shape[-1] // 4), 1), [], []
     # The detectors' own gains make slopes too, and so does noise.
     gains = np.median(np.abs(np.diff(y.mean(axis=0), 4))) / 6 if y.shape[-1] > 4 else 0.0
     for side, is_known in ((y, known), (y[..., ::-1], known[..., ::-1])):

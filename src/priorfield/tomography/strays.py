@@ -11,7 +11,7 @@ from scipy.ndimage import uniform_filter1d
 from scipy.special import ndtri
 
 from priorfield.images.fill import fill_lines
-from priorfield.kernels.median import medians
+from priorfield.images.median import running_median
 from priorfield.noise.level import level_between_views
 from priorfield.support.arrays import Array
 
@@ -20,7 +20,7 @@ _ALONE = 2.5  # times the largest residual that most neighbouring views have the
 _HARMLESS = 0.004  # of the sinogram's range
 _WIDTHS = 1, 5, 25  # detectors, over which residuals are averaged
 _NEIGHBOURS = np.array([-3, -2, -1, 1, 2, 3])
-_ALIASED = 0.3
+_ALIASED = 0.3  # of the views' motion, by which their means may differ
 _FITTED = 2  # an estimate places an edge to within this part of its step
 _FEWEST_VIEWS = 8
 _SPOILT = 0.2  # a view with this share of strays has no sound ray
@@ -62,13 +62,10 @@ def flicker(means: Array, motions: Array, least: float) -> Array:
     """
     if len(means) < _FEWEST_VIEWS:
         return np.zeros_like(means)
-    jumps, usual = (
-        means - running_median(means, 0),
-        np.median(np.abs(np.diff(means, axis=0)), axis=0),
-    )
-    return jumps * (
-        np.abs(jumps) > _CERTAIN * usual + least + _ALIASED * running_median(motions, 0, 11)
-    )
+    jumps = means - running_median(means, 0)
+    usual = np.median(np.abs(np.diff(means, axis=0)), axis=0)
+    most = _CERTAIN * usual + _ALIASED * running_median(motions, 0, 11) + least
+    return jumps * (np.abs(jumps) > most)
 
 
 class _Judge:
@@ -109,10 +106,8 @@ class _Judge:
         unrest, half = np.maximum(sizes, motion), self._reach + width // 2
         places = np.nonzero(found)
         for reach in (0, half):  # most fail on their own detector, which is quick to see
-            usual = np.sort(
-                _windows(unrest, _neighbours(places, len(sizes)), reach).max(axis=-1), 0
-            )
-            is_alone = sizes[places] > _ALONE * usual[len(_NEIGHBOURS) // 2]
+            nearby = _windows(unrest, _neighbours(places, len(sizes)), reach).max(axis=-1)
+            is_alone = sizes[places] > _ALONE * np.sort(nearby, axis=0)[len(_NEIGHBOURS) // 2]
             places = tuple(one[is_alone] for one in places)
         own, mass = sizes[places], np.abs(_windows(masses, places, half).sum(axis=-1))
         # A straight edge is sharp in one view alone, where its rays lie between their neighbours.
@@ -135,14 +130,3 @@ def _windows(values: Array, places: tuple[Array, ...], reach: int) -> Array:
     """The values within `reach` of each place along its view, on a new last axis."""
     *lines, detectors = (one[..., None] for one in places)
     return values[*lines, (detectors + np.arange(-reach, reach + 1)).clip(0, values.shape[-1] - 1)]
-
-
-def running_median(values: Array, axis: int, side: int = len(_NEIGHBOURS) + 1) -> Array:
-    axis %= values.ndim
-    padded = np.pad(
-        values, [(side // 2 * (one == axis),) * 2 for one in range(values.ndim)], "reflect"
-    )
-    padded, step = np.ascontiguousarray(padded), math.prod(values.shape[axis + 1 :])
-    found = np.empty_like(padded)
-    medians(padded.ravel(), side, step, found.ravel()[: padded.size - (side - 1) * step])
-    return found[tuple(map(slice, values.shape))]
