@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import PIL.Image
 import scipy.fft
-from scipy import ndimage
+from scipy import ndimage, special
 
 import priorfield as pf
 from benchmarks.zoo.scenes import log_uniform, resized, smooth_field
@@ -265,29 +265,40 @@ def uneven(rng, x):
     return Noisy(x, lambda: x + sigma * levels * _normal(rng, x.shape), told)
 
 
+def _k_space_window(rng, shape):
+    """Round or square, at times with fewer lines along one axis."""
+    down, across = np.abs(_frequencies(shape)[0]), np.abs(_frequencies(shape)[1])
+    across = across * rng.choice([1, rng.uniform(0.7, 1.5)])
+    radii = np.hypot(down, across) if rng.random() < 0.5 else np.maximum(down, across)
+    edge = rng.uniform(0.35, 0.6) if rng.random() < 0.55 else np.inf
+    return special.expit((edge - radii) / rng.uniform(0.01, 0.05))
+
+
 def rician(rng, x):
-    """Magnitude MRI, at times zero-filled, apodised, uneven or with its background masked."""
+    """Magnitude MRI, at times zero-filled, apodised, uneven or with its background suppressed."""
     factor, shape = rng.choice([1, 1, 2, rng.uniform(1, 2.5)]), x.shape[-2:]
     small = resized(x, tuple(round(side / factor) for side in shape)).clip(0)
     sigma = min(_level(rng, x), log_uniform(rng, 0.1, 0.3))
-    sigma *= _levels(rng, small.shape[-2:]) ** 0.5 if rng.random() < 0.3 else 1
-    mask = ndimage.binary_fill_holes(ndimage.gaussian_filter(x, 2) > 0.04) | (rng.random() < 0.65)
-    mask = ndimage.maximum_filter(mask, rng.choice([1, rng.integers(1, 20)]))
-    edge = rng.uniform(0.35, 0.6) if rng.random() < 0.4 else np.inf
-    fermi = 1 / (1 + np.exp((np.hypot(*_frequencies(small.shape)) - edge) / 0.04))
+    sigma *= _levels(rng, small.shape[-2:]) ** 0.5 if rng.random() < 0.4 else 1
+    body = ndimage.binary_fill_holes(ndimage.gaussian_filter(x, 2) > 0.04)
+    body = ndimage.maximum_filter(body, rng.choice([1, rng.integers(1, 20)]))
+    # Scanners cut the air off or fade it, and iterative reconstructions leave little noise in it.
+    air = rng.choice(["noisy", "cut", "faded", "quiet"], p=[0.45, 0.2, 0.15, 0.2])
+    soft = ndimage.gaussian_filter(np.float32(body), log_uniform(rng, 1, 8))
+    mask = {"cut": body, "faded": (2 * soft - 0.1).clip(0, 1)}.get(air, 1)
+    if air == "quiet":
+        sigma = sigma * log_uniform(rng, 0.05, 0.5) ** (1 - resized(soft, small.shape[-2:]))
+    window = _k_space_window(rng, small.shape)
 
     def imaged(values):
-        return _zero_filled(scipy.fft.ifft2(scipy.fft.fft2(values) * fermi), shape)
+        return mask * _zero_filled(scipy.fft.ifft2(scipy.fft.fft2(values) * window), shape)
 
     def draw():
         noise = sigma * (_normal(rng, small.shape) + 1j * _normal(rng, small.shape))
-        return mask * np.abs(imaged(small + noise))
+        return np.abs(imaged(small + noise))
 
     return Noisy(
-        mask * np.abs(imaged(small)),
-        draw,
-        None,
-        lambda: imaged(sigma * _normal(rng, small.shape)).real,
+        np.abs(imaged(small)), draw, None, lambda: imaged(sigma * _normal(rng, small.shape)).real
     )
 
 

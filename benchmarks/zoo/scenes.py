@@ -123,6 +123,9 @@ def _head(rng, shape):
     brain = tissues[np.digitize(folds, [-1, 0])] * (1 + 0.1 * smooth_field(rng, shape, 2))
     if rng.random() < 0.5:  # vessels, marrow and fat
         brain *= np.exp(_ellipses(rng, shape, np.prod(shape) // 60, 1, 8, 1) * rng.uniform(-1, 0.5))
+    if rng.random() < 0.2:  # a uniform phantom, shaded by the coils
+        shading = np.exp(rng.uniform(0, 0.2) * smooth_field(rng, shape, 2))
+        return ndimage.gaussian_filter(shading * (radii < 0.9), rng.uniform(0.3, 0.8))
     head = np.select([radii < 0.85, radii < 0.92, radii < 1], [brain, 0.08, rng.uniform(0.5, 1)])
     return ndimage.gaussian_filter(head, rng.uniform(0.3, 1))
 
