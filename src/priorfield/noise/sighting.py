@@ -25,6 +25,8 @@ _COARSE_SHARE = 0.3  # of the noise's power, at least, by which a block is judge
 _FLAT = 1.25  # a flat block has at most this many times the noise's coarse power
 _DOUBT = 10  # flat blocks that the network's own level counts as
 _MOST_CORRECTION = 0.1  # of the variance; a larger one means that the flat blocks are not typical
+_CORRECTION_REACH = 32  # pixels, which hold enough blocks to measure a level within 2%
+_FEW_FLAT = 0.1  # of a region's blocks; with fewer, it goes mostly by the whole plane
 _TEXTURED = -0.015  # the covariance of the levels' logs with their likeness, where there is texture
 # Log-odds that a magnitude needs, with air and without: a mistake would darken a photo's shadows.
 _RICIAN_DOUBTS = 0.5, 4.5
@@ -83,12 +85,10 @@ class Sighting(NamedTuple):
         variances = np.exp(levels.astype(np.float64) + total) * found.scale**2
         residuals = found.logs[..., : -bands.COARSE] - blurred - levels[..., None]
         coarse, fine = _ratios(residuals, blurred)
-        # Blocks are chosen by their coarse power and measured by the fine, which has no bias.
         flat = counted & found.is_plain & (coarse < _FLAT) & (fine < _FLAT**2)
-        correction = (fine[flat].sum() + _DOUBT) / (np.count_nonzero(flat) + _DOUBT)
         likeness = _likeness(coarse / fine, levels / 2, trust * counted, counted, stride)
         return cls(
-            np.clip(correction, 1 - _MOST_CORRECTION, 1 + _MOST_CORRECTION) * variances,
+            _correction(coarse, fine, flat, stride) * variances,
             fine * variances,
             found.means,
             counted,
@@ -138,6 +138,22 @@ def _ratios(residuals: Array, shape: Array) -> Array:
     is_fine |= rings == rings[-1]
     parts = powers * np.array([~is_fine, is_fine])
     return np.moveaxis(np.exp(residuals.clip(max=20)) @ (parts.T / parts.sum(axis=1)), -1, 0)
+
+
+def _correction(coarse: Array, fine: Array, flat: Array, stride: int) -> Array:
+    """Of each block's variance, by the power in the flat blocks around it.
+
+    They were chosen by their coarse power, so only the fine gives the plane's level without bias.
+    How it changes from place to place comes from both, since a filter feels the coarse more.
+    """
+    count, powers = np.count_nonzero(flat), (coarse + fine) / 2
+    overall = (fine[flat].sum() + _DOUBT) / (count + _DOUBT)
+    excess, share = (
+        gaussian_filter(one * flat, _CORRECTION_REACH / stride)
+        for one in (powers - powers[flat].sum() / max(count, 1), 1.0)
+    )
+    local = np.clip(excess / (share + _FEW_FLAT), -_MOST_CORRECTION, _MOST_CORRECTION)
+    return np.clip(overall, 1 - _MOST_CORRECTION, 1 + _MOST_CORRECTION) + local
 
 
 def _likeness(slopes: Array, levels: Array, trust: Array, counted: Array, stride: int) -> Array:
