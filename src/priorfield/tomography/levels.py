@@ -25,8 +25,11 @@ def view_levels(y: Array, known: Array, is_parallel: bool) -> Array:
     means = np.where(is_zinger, smooth, y).mean(axis=(1, 2), dtype=float)
     motions = np.abs(np.diff(some, axis=0, append=some[-1:])).mean(axis=(1, 2))
     levels = flicker(means, motions, slight)
-    air, error = _air_levels(y, known, np.quantile(some, 0.02, axis=-1), slight)
+    air, error = _air_levels(y, known, lowest := np.quantile(some, 0.02, axis=-1), slight)
     seen = np.isfinite(air).any(axis=1) & (levels == 0)
+    # A shell, such as a couch, has a level shadow too. But the views around it read less.
+    ceiling = np.where(seen | (levels != 0), np.inf, lowest.min(axis=1))
+    seen &= np.fmin.reduce(air, axis=1) < minimum_filter1d(ceiling, len(y) // 4 + 1) + _RIM * slight
     air, times = np.nanmedian(air[seen], axis=1), np.arange(len(y))
     is_whole = not is_truncated((y - levels[:, None, None]).swapaxes(0, 1))
     # Parallel views see the same mass, unless the beam hardens. So the edges must bear that out.
@@ -40,11 +43,7 @@ def view_levels(y: Array, known: Array, is_parallel: bool) -> Array:
             gaps = masses[seen] - air
             drift = masses - np.median(gaps) if _spread(gaps) < slight else drift
     elif masses is not None:
-        # The object fills the field, but its shadow must still about end at the edge.
-        outer, inner = np.where(y[..., 0] < y[..., -1], y.T[:2].mT, y.T[:-3:-1].mT)
-        edges = np.median(outer - _ROUND * (inner - outer), axis=1) - levels
-        drift = masses * (_spread(edges - masses) < _spread(edges))
-        drift += np.median(edges - drift)
+        drift = _drift_at_the_rim(y - levels[:, None, None], masses)
         drift *= np.abs(drift).max() > _RIM * slight
     else:
         return levels
@@ -52,6 +51,17 @@ def view_levels(y: Array, known: Array, is_parallel: bool) -> Array:
     if drift.min() > max(np.ptp(np.quantile(some - drift[:, None, None], [0.01, 0.99])), _USUAL):
         return levels
     return levels + drift * (np.quantile(np.abs(drift), 0.9) > slight)
+
+
+def _drift_at_the_rim(y: Array, masses: Array) -> Array:
+    """The object fills the field, but its shadow must still about end at the detector's edges."""
+    outer, inner = y[..., [0, -1]], y[..., [1, -2]]
+    ends = np.median(outer - _ROUND * (inner - outer), axis=1)
+    edges = np.where(np.less(*np.median(outer, axis=1).T), *ends.T)
+    drift = masses * (_spread(edges - masses) < _spread(edges))
+    # A shadow that ends early on one side ends late on the other, so the truth lies between them.
+    low, high = np.sort(np.median(ends - drift[:, None], axis=0))
+    return drift + np.clip(-drift[0], low, high)
 
 
 def _spread(values: Array) -> float:

@@ -7,7 +7,7 @@ is a stray only if it fails on both counts, so wires, beads and cracks keep thei
 import math
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+from scipy.ndimage import binary_dilation, uniform_filter1d
 from scipy.special import ndtri
 
 from priorfield.images.fill import fill_lines
@@ -23,6 +23,8 @@ _NEIGHBOURS = np.array([-3, -2, -1, 1, 2, 3])
 _ALIASED = 0.3  # of the views' motion, by which their means may differ
 _FITTED = 2  # an estimate places an edge to within this part of its step
 _FEWEST_VIEWS = 8
+_SPILL = 2  # detectors
+_BURST = 7  # the most bad views in a row
 _SPOILT = 0.2  # a view with this share of strays has no sound ray
 
 
@@ -62,7 +64,7 @@ def flicker(means: Array, motions: Array, least: float) -> Array:
     """
     if len(means) < _FEWEST_VIEWS:
         return np.zeros_like(means)
-    jumps = means - running_median(means, 0)
+    jumps = means - running_median(means, 0, 2 * min(len(means) // _FEWEST_VIEWS + 1, _BURST) + 1)
     usual = np.median(np.abs(np.diff(means, axis=0)), axis=0)
     most = _CERTAIN * usual + _ALIASED * running_median(motions, 0, 11) + least
     return jumps * (np.abs(jumps) > most)
@@ -91,8 +93,11 @@ class _Judge:
         )
         found = (spikes != 0) | (plain & spared)
         for width in _WIDTHS:
-            residual = np.where(found | ~self._is_known, 0, residual)
-            found |= self.outstanding(residual, residual, width, motion)
+            rest = np.where(found | ~self._is_known, 0, residual)
+            found |= self.outstanding(rest, rest, width, motion)
+        # A hit spills into the next detectors, where it can pass for a part of an edge.
+        is_off = np.abs(residual) > np.maximum(self._limits, self._least)
+        found = binary_dilation(found, np.ones((1,) * (found.ndim - 1) + (3,)), _SPILL, is_off)
         return self._is_known & (found | (found.mean(axis=-1, keepdims=True) > _SPOILT))
 
     def outstanding(
@@ -114,6 +119,7 @@ class _Judge:
         before, here, after = _windows(self._y, places, width + 2)[:, :: width + 2].T
         beyond = np.maximum(here - np.maximum(before, after), np.minimum(before, after) - here)
         is_edge = (beyond < own / 2) & (np.abs(after - before) > self._steep * own)
+        is_edge &= (places[-1] > 0) & (places[-1] < sizes.shape[-1] - 1)
         found[:] = False
         found[places] = (mass > width * own / 2) & ~is_edge
         return found
