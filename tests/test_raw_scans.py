@@ -46,16 +46,35 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("has_air", [True, False])
-@pytest.mark.parametrize("defect", ["drift", "offset", "flicker"])
+@pytest.mark.parametrize("defect", ["drift", "offset", "flicker", "burst"])
 def test_the_beams_level_is_followed(defect, has_air):
     y = sample(HALF) + (0 if has_air else chords(HALF, 62.5))
     gains = {
         "drift": np.linspace(1, 0.8, 180),
         "offset": np.full(180, 1.25),
         "flicker": np.where(np.arange(180) % 40 == 7, 0.6, 1),
+        "burst": np.where(np.isin(np.arange(180), [50, 51, 52, 53, 55]), 0.6, 1),
     }[defect]
     found = pf.prepare_scan(counted(y, gains[:, None]), HALF.angles, 1e5, centre=62.3)
     assert np.abs((found.sinogram[:, 0] - y).mean(axis=1)).max() < (0.008 if has_air else 0.03)
+
+
+@pytest.mark.parametrize("case", ["couch", "blanket", "rim"])
+def test_what_lies_at_the_detectors_edge_is_no_offset(case):
+    beam = pf.ParallelBeam(turn(180, 180), 128, centre={"rim": 64.3}.get(case, 63.5))
+    y, swell = sample(beam), np.exp(-(((np.arange(180) - 90) / 10) ** 4))[:, None]
+    match case:
+        case "couch":  # the near half of the detector is cut off, as in a half acquisition
+            y = (y + 0.2 * swell + 0.02 * (np.abs(np.arange(180) - 90) < 40)[:, None])[:, 50:]
+            y[:, -3:] *= np.where(np.abs(np.abs(np.arange(180) - 90) - 28) < 12, 0, 1)[:, None]
+            y[:, :-20] = sample(beam)[:, 50:-20]
+        case "blanket":
+            haze = np.where(np.abs(np.arange(128) - 63.5) > 48, 0.09, -0.03)
+            y = y + haze * np.sin(np.arange(180) / 30)[:, None] ** 2
+        case "rim":
+            y = y + 2 * chords(beam, 63.9)
+    found = pf.prepare_scan(counted(y), beam.angles, 1e5, centre=40, rings=False)
+    assert np.abs(np.mean(found.sinogram[:, 0] - np.log(1e5 / counted(y)), axis=1)).max() < 0.03
 
 
 def test_an_object_wider_than_the_detector_is_not_taken_for_air():

@@ -56,6 +56,15 @@ def test_zingers_and_bad_views_cost_little(body, rng, beam, options):
     assert 0.5 < sound.rays.residual.std() < 2
 
 
+def test_a_zingers_spill_on_an_edge_goes_with_it():
+    beam = pf.ParallelBeam(turn(180, 180), 128)
+    counts = scan(disc(beam, 63) + disc(beam, 20), beam)[1].astype(float)
+    counts[60, 45:47] *= 20, 1.3
+    counts[120, 0] *= 1.5
+    trust = solved(counts, beam).rays.trust
+    assert not trust[[60, 60, 120], [45, 46, 0]].any()
+
+
 def test_the_order_of_the_views_makes_no_difference(body, rng):
     counts, order = spoilt(scan(body)[1], rng)[0], rng.permutation(60)
     shuffled = solved(counts[order], pf.ParallelBeam(BEAM.angles[order], 128, 1.2))

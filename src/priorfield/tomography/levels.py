@@ -39,9 +39,13 @@ def view_levels(y: Array, known: Array, is_parallel: bool) -> Array:
         flickers = np.median(np.abs(np.diff(air))) > 2 * (error := error / y.shape[1] ** 0.5)
         air = air if seen.mean() > _AIRY[1] and flickers else running_median(air, 0)
         drift, slight = np.interp(times, times[seen], air), slight + error
-        if masses is not None and seen.mean() < _AIRY[1]:
+        if masses is not None:
             gaps = masses[seen] - air
-            drift = masses - np.median(gaps) if _spread(gaps) < slight else drift
+            if seen.mean() < _AIRY[1] and _spread(gaps) < slight:
+                drift = masses - np.median(gaps)
+            elif 2 * _spread(masses) < _spread(air) and not flickers:
+                # A drift would change the mass too. So this is a haze, and air is its thinnest.
+                drift = masses - np.quantile(gaps, 0.8)
     elif masses is not None:
         drift = _drift_at_the_rim(y - levels[:, None, None], masses)
         drift *= np.abs(drift).max() > _RIM * slight
