@@ -69,7 +69,7 @@ def test_what_lies_at_the_detectors_edge_is_no_offset(case):
             y[:, -3:] *= np.where(np.abs(np.abs(np.arange(180) - 90) - 28) < 12, 0, 1)[:, None]
             y[:, :-20] = sample(beam)[:, 50:-20]
         case "blanket":
-            haze = np.where(np.abs(np.arange(128) - 63.5) > 48, 0.09, -0.03)
+            haze = np.where(np.abs(np.arange(128) - 63.5) > 32, 0.08, -0.08)
             y = y + haze * np.sin(np.arange(180) / 30)[:, None] ** 2
         case "rim":
             y = y + 2 * chords(beam, 63.9)
