@@ -92,14 +92,10 @@ class Denoiser:
         total: Any = sum(map(variant, track(range(count), "Denoising", count)))
         return engine.to_numpy(total / count)
 
-    def tuned_passes(self, done: float, delay: float) -> int:
+    def tuned_passes(self, done: float, delays: tuple[float, float]) -> int:
         """How many to use once that share of an iteration's turns is done."""
-        schedule, (some, every) = self.prior.schedule, _TUNED_FROM[self.effort]
-        count = (
-            len(schedule.passes)
-            if done > every + delay
-            else schedule.fast_passes * (done > some + delay)
-        )
+        schedule, (some, every) = self.prior.schedule, np.add(_TUNED_FROM[self.effort], delays)
+        count = len(schedule.passes) if done > every else schedule.fast_passes * bool(done > some)
         return count * self.is_tuned
 
     def for_white_noise(self, width: float, tuned_passes: int, sparser: int) -> Estimator:

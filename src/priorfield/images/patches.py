@@ -118,8 +118,14 @@ def _offsets(window: Shape, spacings: Shape, shape: Shape, channel_axis: int) ->
 
 
 def patch_steps(patch: Shape, stride: int) -> Shape:
-    """`stride` along each axis, or less, so that patches always overlap."""
-    return tuple(min(stride, (side + 1) // 2) for side in patch)
+    """`stride` along each axis, or less, so that patches overlap by half.
+
+    A stride that is longer than that on every axis asks for less, and gets an overlap of 2.
+    """
+    halves = [(side + 1) // 2 for side in patch]
+    if stride <= max(halves):
+        return tuple(min(stride, half) for half in halves)
+    return tuple(min(stride, max(half, side - 2)) for half, side in zip(halves, patch, strict=True))
 
 
 class Grid:

@@ -37,8 +37,8 @@ class Pace(NamedTuple):
     """The share of ADMM's dual variable that a turn passes on."""
     sparser: int = 1
     """Added to the prior's stride."""
-    delay: float = 0.0
-    """The share of the turns by which its tuned passes start later than usual."""
+    delays: tuple[float, float] = 0.0, 0.0
+    """The shares of the turns by which its fast passes, and all of them, start later than usual."""
 
     @classmethod
     def of(cls, seen: Coverage) -> Pace:
@@ -46,10 +46,17 @@ class Pace(NamedTuple):
         if seen.sparsity is not None:
             few = float(np.interp(seen.sparsity, (1.5, 5.5), (0, 1)))
             turns = int(np.clip(7 + 0.9 * seen.sparsity, 8, 32)) + 12 * seen.lacks_wedge
-            momentum = 0.75 if seen.lacks_wedge else 0.6
-            return cls(turns, 1.6, 0.33, 2.0 - 0.55 * few, momentum, 0.52 + 0.24 * few, sparser=2)
+            pace = cls(turns, 1.6, 0.33, 2.0 - 0.55 * few, 0.75, 0.52 + 0.24 * few, sparser=2)
+            if seen.lacks_wedge:
+                return pace
+            return pace._replace(
+                momentum=0.6 - 0.1 * few,
+                memory=0.52 + 0.38 * few,
+                sparser=4,
+                delays=(0, 0.11 * few),
+            )
         if seen.known_share is not None and seen.known_share <= 0.5:
-            return cls(20, first=3.3, tuned_width=1.0, memory=0.8, sparser=2, delay=0.2)
+            return cls(20, first=3.3, tuned_width=1.0, memory=0.8, sparser=2, delays=(0.2, 0.2))
         return cls() if seen.known_share is None else cls(tuned_width=1.0)
 
 
@@ -111,7 +118,7 @@ def anneal(
         x = problem.surrogate(estimate).proximal(
             ahead - dual, rho * (problem.sigma / width) ** 2, x
         )
-        passes = prepared(width, denoiser.tuned_passes(done, pace.delay), pace.sparser)
+        passes = prepared(width, denoiser.tuned_passes(done, pace.delays), pace.sparser)
         filtered = passes(engine, engine.array(x + dual, "float32"), None, turn)
         before, estimate = estimate, problem.clip(engine.to_numpy(filtered))
         if done <= 0.8:  # the last turns let go, so that noise about the least value has no bias
