@@ -185,6 +185,12 @@ def test_the_floor_of_a_magnitude_is_removed(rng, air):
     assert result.image[dark].mean() == pytest.approx(20, abs=4)
 
 
+def test_real_magnitudes_are_recognised(data):
+    phantom = pf.solve(pf.read(data / "mri/phantom_t1.nii.gz").data[6])
+    assert phantom.noise.rician
+    assert pf.Noise.estimate(pf.read(data / "mri/diffusion")).rician
+
+
 def test_streaks_are_found_where_they_turn(rng):
     radii = np.hypot.outer(*[np.fft.fftfreq(256)] * 2)
     gains = np.sqrt(radii) * np.cos(np.pi * radii.clip(max=0.5))

@@ -79,6 +79,12 @@ def test_uneven_white_noise_is_found_in_a_photo(rng):
     assert np.median(np.abs(found.sigma / np.sqrt(found.weights) / levels - 1)) < 0.1
 
 
+def test_uneven_noise_on_a_flat_scene_has_no_bias(rng):
+    levels = np.broadcast_to(np.linspace(10, 35, 512), (512, 512))
+    found = pf.Noise.estimate(levels * rng.normal(size=levels.shape))
+    assert np.mean(found.sigma / np.sqrt(found.weights) / levels) == pytest.approx(1, abs=0.025)
+
+
 def test_padding_and_clamped_air_are_not_taken_for_quiet(slice_):
     y = np.maximum(slice_ + 30 * coloured(ct_spectrum(slice_.shape)), -990)
     y[:60] = -3024

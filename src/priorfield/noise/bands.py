@@ -52,6 +52,14 @@ def band_powers(blocks: Array) -> Array:
     return np.square(blocks @ matrix) @ bands
 
 
+@cache
+def blurring(side: int) -> Array:
+    """(bands, side^2): from a spectrum to the mean of its blocks' `band_powers`."""
+    matrix, bands = _transform()
+    responses = np.abs(np.fft.fft2(matrix.T.reshape(-1, SIDE, SIDE), (side, side))) ** 2
+    return bands.T @ responses.reshape(SIDE**2, -1) / side**2
+
+
 def spectrum_from(logs: Array, side: int) -> Array:
     """From the log power at the middle of each band."""
     return np.exp(logs @ memberships(side)).reshape(side, side)

@@ -80,7 +80,7 @@ class Sighting(NamedTuple):
         levels, blurred, sharpening, verdicts, trust, turns = (one[0] for one in reading)
         counted, blurred = found.usable & found.varies, blurred[: -bands.COARSE]
         shape = np.r_[np.log(np.exp(blurred[bands.RING_OF[1:] == 1]).mean()), blurred] + sharpening
-        total = np.log(np.exp(shape) @ bands.memberships(_SPECTRUM_SIDE).mean(axis=1))
+        shape, total = _normalised(shape, blurred)
         streaks = _STREAK_GAIN * (turns[..., 0] + 1j * turns[..., 1])
         variances = np.exp(levels.astype(np.float64) + total) * found.scale**2
         residuals = found.logs[..., : -bands.COARSE] - blurred - levels[..., None]
@@ -95,7 +95,7 @@ class Sighting(NamedTuple):
             trust * counted * likeness,
             likeness,
             streaks / np.maximum(np.abs(streaks) / STRONGEST, 1),
-            shape - total,
+            shape,
             network.Verdicts(*verdicts.tolist()),
             (rows, columns),
             stride,
@@ -128,6 +128,15 @@ class Sighting(NamedTuple):
             usual = np.average(logs, weights=self.trust + 1e-30)
             logs = np.minimum(logs, usual + self.likeness * (logs - usual))
         return np.exp(fill_gaps(logs, self.counted).clip(-8, 8)).astype(np.float32)
+
+
+def _normalised(shape: Array, blurred: Array) -> tuple[Array, float]:
+    """The `shape` for a variance of 1, and the log variance at which blocks show it `blurred`."""
+    spectrum = bands.spectrum_from(shape, 2 * bands.SIDE).ravel()
+    gaps = blurred - np.log(bands.blurring(2 * bands.SIDE) @ spectrum)
+    powers = np.exp(blurred) * bands.memberships(bands.SIDE)[1:].mean(axis=1)
+    own = np.log(spectrum.mean())
+    return shape - own, float(own + np.average(gaps, weights=powers))
 
 
 def _ratios(residuals: Array, shape: Array) -> Array:
