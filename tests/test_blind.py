@@ -186,8 +186,11 @@ def test_the_floor_of_a_magnitude_is_removed(rng, air):
 
 
 def test_real_magnitudes_are_recognised(data):
-    phantom = pf.solve(pf.read(data / "mri/phantom_t1.nii.gz").data[6])
-    assert phantom.noise.rician
+    phantom = pf.read(data / "mri/phantom_t1.nii.gz")
+    result, uniform = pf.solve(phantom), np.s_[6, 90:170, 90:170]
+    assert result.noise.rician
+    before, after = (np.diff(one.data[uniform]).std() for one in (phantom, result.image))
+    assert after < before / 2
     assert pf.Noise.estimate(pf.read(data / "mri/diffusion")).rician
 
 
