@@ -49,11 +49,14 @@ class Pace(NamedTuple):
             pace = cls(turns, 1.6, 0.33, 2.0 - 0.55 * few, 0.75, 0.52 + 0.24 * few, sparser=2)
             if seen.lacks_wedge:
                 return pace
+            # With fewer views a longer memory stands in for the costly passes, until they are so
+            # few that it overshoots.
+            brisk = float(np.interp(seen.sparsity, (1.5, 5.5, 9), (0, 1, 0)))
             return pace._replace(
-                momentum=0.6 - 0.1 * few,
-                memory=0.52 + 0.38 * few,
+                momentum=0.6 - 0.1 * brisk,
+                memory=pace.memory + 0.14 * brisk,
                 sparser=4,
-                delays=(0, 0.11 * few),
+                delays=(0, 0.11 * brisk),
             )
         if seen.known_share is not None and seen.known_share <= 0.5:
             return cls(20, first=3.3, tuned_width=1.0, memory=0.8, sparser=2, delays=(0.2, 0.2))
