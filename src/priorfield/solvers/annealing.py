@@ -41,19 +41,20 @@ class Pace(NamedTuple):
     """The shares of the turns by which its fast passes, and all of them, start later than usual."""
 
     @classmethod
-    def of(cls, seen: Coverage) -> Pace:
+    def of(cls, seen: Coverage, links_slices: bool) -> Pace:
         """Where much is missing, many cheap turns gain more than a few careful ones."""
         if seen.sparsity is not None:
             few = float(np.interp(seen.sparsity, (1.5, 5.5), (0, 1)))
             turns = int(np.clip(7 + 0.9 * seen.sparsity, 8, 32)) + 12 * seen.lacks_wedge
-            pace = cls(turns, 1.6, 0.33, 2.0 - 0.55 * few, 0.75, 0.52 + 0.24 * few, sparser=2)
-            if seen.lacks_wedge:
+            momentum = 0.75 if seen.lacks_wedge else 0.6
+            pace = cls(turns, 1.6, 0.33, 2.0 - 0.55 * few, momentum, 0.52 + 0.24 * few, sparser=2)
+            if seen.lacks_wedge or links_slices:
                 return pace
             # With fewer views a longer memory stands in for the costly passes, until they are so
             # few that it overshoots.
             brisk = float(np.interp(seen.sparsity, (1.5, 5.5, 9), (0, 1, 0)))
             return pace._replace(
-                momentum=0.6 - 0.1 * brisk,
+                momentum=momentum - 0.1 * brisk,
                 memory=pace.memory + 0.14 * brisk,
                 sparser=4,
                 delays=(0, 0.11 * brisk),
@@ -102,7 +103,7 @@ def anneal(
     It gives the estimate, and the problem as that has reweighted it.
     """
     engine, coverage = current_engine(), problem.operator.coverage
-    pace = Pace.of(coverage)
+    pace = Pace.of(coverage, links_slices := len(denoiser.prior.patch) > 2)
     noise = problem.image_noise * math.sqrt(strength)
     # The constants gave the least error on blurred, masked and projected validation images.
     last = math.hypot(1.06 * noise**0.55 * contrast**0.45, pace.floor * contrast)
@@ -112,7 +113,7 @@ def anneal(
     widths = widths.repeat(2)[-pace.turns :].tolist()
     prepared = lru_cache(1)(denoiser.for_white_noise)
     # On validation scans, a 3-D prior did best with about half the penalty.
-    rho = _RHO * strength * (0.55 if len(denoiser.prior.patch) > 2 else 1)
+    rho = _RHO * strength * (0.55 if links_slices else 1)
     estimate, ahead, dual = x, x, np.zeros_like(x)
     judged = np.linspace(0, len(widths), problem.reweightings + 2)[1:-1].astype(int)
     for turn, width in enumerate(track(widths, "Restoring", len(widths))):
