@@ -19,6 +19,7 @@ from priorfield.support.arrays import Array
 from priorfield.support.progress import track
 
 _RHO = 0.41  # ADMM's penalty: the weight of the filtered image against the measurements
+_LARGE = 256  # pixels along a side
 
 
 class Pace(NamedTuple):
@@ -41,14 +42,14 @@ class Pace(NamedTuple):
     """The shares of the turns by which its fast passes, and all of them, start later than usual."""
 
     @classmethod
-    def of(cls, seen: Coverage, links_slices: bool) -> Pace:
+    def of(cls, seen: Coverage, may_hurry: bool) -> Pace:
         """Where much is missing, many cheap turns gain more than a few careful ones."""
         if seen.sparsity is not None:
             few = float(np.interp(seen.sparsity, (1.5, 5.5), (0, 1)))
             turns = int(np.clip(7 + 0.9 * seen.sparsity, 8, 32)) + 12 * seen.lacks_wedge
             momentum = 0.75 if seen.lacks_wedge else 0.6
             pace = cls(turns, 1.6, 0.33, 2.0 - 0.55 * few, momentum, 0.52 + 0.24 * few, sparser=2)
-            if seen.lacks_wedge or links_slices:
+            if seen.lacks_wedge or not may_hurry:
                 return pace
             # With fewer views a longer memory stands in for the costly passes, until they are so
             # few that it overshoots.
@@ -103,7 +104,9 @@ def anneal(
     It gives the estimate, and the problem as that has reweighted it.
     """
     engine, coverage = current_engine(), problem.operator.coverage
-    pace = Pace.of(coverage, links_slices := len(denoiser.prior.patch) > 2)
+    links_slices = len(denoiser.prior.patch) > 2
+    # Cheaper turns cost a 3-D prior or a small image some error, and the latter is quick anyway.
+    pace = Pace.of(coverage, may_hurry=not links_slices and min(x.shape[-2:]) >= _LARGE)
     noise = problem.image_noise * math.sqrt(strength)
     # The constants gave the least error on blurred, masked and projected validation images.
     last = math.hypot(1.06 * noise**0.55 * contrast**0.45, pace.floor * contrast)
