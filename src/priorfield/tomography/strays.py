@@ -95,9 +95,10 @@ class _Judge:
         for width in _WIDTHS:
             rest = np.where(found | ~self._is_known, 0, residual)
             found |= self.outstanding(rest, rest, width, motion)
-        # A hit spills into the next detectors, where it can pass for a part of an edge.
-        is_off = np.abs(residual) > np.maximum(self._limits, self._least)
-        found = binary_dilation(found, np.ones((1,) * (found.ndim - 1) + (3,)), _SPILL, is_off)
+        # A hit adds counts to the next detectors too, where it can pass for a part of an edge.
+        is_bright = residual < -np.maximum(self._limits, self._least)
+        along = np.ones((1,) * (found.ndim - 1) + (3,))
+        found |= binary_dilation(found & is_bright, along, _SPILL, is_bright)
         return self._is_known & (found | (found.mean(axis=-1, keepdims=True) > _SPOILT))
 
     def outstanding(
