@@ -25,7 +25,7 @@ _COARSE_SHARE = 0.3  # of the noise's power, at least, by which a block is judge
 _FLAT = 1.25  # a flat block has at most this many times the noise's coarse power
 _DOUBT = 10  # flat blocks that the network's own level counts as
 _MOST_CORRECTION = 0.1  # of the variance; a larger one means that the flat blocks are not typical
-_CORRECTION_REACH = 32  # pixels, which hold enough blocks to measure a level within 2%
+_CORRECTION_REACH = 32  # pixels; a level from fewer blocks varies by chance
 _FEW_FLAT = 0.1  # of a region's blocks; with fewer, it goes mostly by the whole plane
 _TEXTURED = -0.015  # the covariance of the levels' logs with their likeness, where there is texture
 # Log-odds that a magnitude needs, with air and without: a mistake would darken a photo's shadows.
