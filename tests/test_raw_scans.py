@@ -368,3 +368,22 @@ def test_hardening_is_not_taken_for_a_drift():
     found = pf.prepare_scan(counted(y), HALF.angles, 1e5, centre=62.3)
     assert np.ptp(y.mean(axis=1)) > 0.3
     assert np.abs((found.sinogram[:, 0] - y).mean(axis=1)).max() < 0.01
+
+
+@pytest.mark.parametrize("radius", [57.5, 58.7, 59.4, 60.2])
+def test_the_rim_of_a_sample_beside_the_detectors_end_is_no_ring(radius):
+    # Half of a cylinder, so that nothing mirrors its rim.
+    rows, columns = (np.indices((512, 512)) - 255.5) / 4
+    fine = pf.ParallelBeam(HALF.angles, 512, 0.25, centre=4 * HALF.centre + 1.5)
+    y = fine.forward(0.03 * (np.hypot(rows, columns) < radius) * (rows > -20))
+    y = y.reshape(180, 128, 4).mean(axis=2)
+    found = pf.prepare_scan(counted(y), HALF.angles, 1e5, centre=HALF.centre)
+    assert np.abs((found.sinogram[:, 0] - y).mean(axis=0)).max() < 0.02
+
+
+def test_a_couch_seen_edge_on_is_no_bad_detector(data):
+    hu = pf.read(sorted((data / "ct/test").iterdir())[10]).data
+    beam = pf.ParallelBeam(HALF.angles, 528, 0.7, centre=262, shape=512)
+    y = beam.forward(0.02 * np.maximum(1 + hu / 1000, 0)).reshape(180, 264, 2).mean(axis=2)
+    found = pf.prepare_scan(counted(y), beam.angles, 1e5, centre=130.75)
+    assert found.weights.any(axis=0).all()

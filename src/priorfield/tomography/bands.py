@@ -82,7 +82,7 @@ def _is_seen(ring: Array, image: Array) -> bool:
 def steps_beyond_slopes(views: Array) -> Array:
     """From each detector to the next."""
     slopes = np.diff(views)
-    return slopes - running_median(slopes, -1, 2 * _FLANK + 1)
+    return slopes - running_median(slopes, -1, 2 * _FLANK + 1, "edge")
 
 
 def _steps(views: Array) -> tuple[Array, Array]:

@@ -24,6 +24,7 @@ _SIDE = 384  # the most pixels across the image in which bands are checked
 _DARKEST = 6.0  # a line integral; larger ones are in some other unit
 _COARSER, _FEWEST = (3, 9), 160  # binnings, and the detectors that each must leave
 _GROUPS = 8  # of views, whose disagreement shows how far the object passes for a stripe
+_EDGE_ON = 1 / 6  # of the views: the object's own edges stand still for about 30 degrees
 _MEDIAN_SQUARE = 0.45  # of a normal error, over its variance
 _CERTAIN = 3.0  # standard errors
 
@@ -70,7 +71,7 @@ class _Thin:
         self._detectors = np.arange(sinogram.shape[-1])
         # On a slope a median filter returns every value as it is, so the slopes go first.
         level = np.cumsum(np.pad(steps_beyond_slopes(self._views), [(0, 0), (1, 0)]), axis=1)
-        self._excess = level - running_median(level, -1, _WIDTH)
+        self._excess = level - running_median(level, -1, _WIDTH, "edge")
         self._excess[:, [0, 1, -2, -1]] = 0  # at the ends, a slope passes for a stripe
 
     def _mirrored(self, values: Array) -> Array:
@@ -109,7 +110,9 @@ class _Thin:
         depths = (around - around.max()) * min(1, _DARKEST / (np.ptp(around) + 1e-30))
         one, other = (part - part.mean(axis=0) for part in (excess, np.exp(depths)))
         explained = np.mean(one * other, axis=0) ** 2 / (other.var(axis=0) + 1e-30)
-        is_dark = self._stands_out(np.sqrt(explained) * (np.ptp(depths, axis=0) > 1))
+        # A plate that is seen edge-on does the same, but only in a few views.
+        is_shaded = np.quantile(depths, 1 - _EDGE_ON, axis=0) > depths.min(axis=0) + 1
+        is_dark = self._stands_out(np.sqrt(explained) * is_shaded)
         return ~(self._stands_out(unrest) | (is_dark & (2 * explained > one.var(axis=0))))
 
     def _stands_out(self, sizes: Array) -> Array:
