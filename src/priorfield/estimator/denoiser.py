@@ -98,7 +98,9 @@ class Denoiser:
         count = len(schedule.passes) if done > every else schedule.fast_passes * bool(done > some)
         return count * self.is_tuned
 
-    def for_white_noise(self, width: float, tuned_passes: int, sparser: int) -> Estimator:
+    def for_white_noise(
+        self, width: float, tuned_passes: int, sparser: int, overlap: int | None
+    ) -> Estimator:
         """With no `tuned_passes`, one plain pass on a grid that is so much `sparser`."""
         prior, white = self.prior, np.eye(self.prior.mixture.size)
         if passes := prior.schedule.passes[:tuned_passes]:
@@ -106,4 +108,5 @@ class Denoiser:
         plain = copy.copy(prior)
         stride = max(round(max(prior.patch) / 3), 1) + sparser
         plain.schedule = Schedule((Pass(temperature=1.7, taper=0.22, vote=0.25),), stride, rank=32)
-        return Estimator.prepared(plain, prior.mixture, white, width, plain.schedule.passes)
+        ready = Estimator.prepared(plain, prior.mixture, white, width, plain.schedule.passes)
+        return replace(ready, overlap=overlap)

@@ -76,6 +76,8 @@ class Estimator:
     stride: int
     mirror: Shape = ()
     """The axes along which it is mirrored, counted from the last."""
+    overlap: int | None = None
+    """The least that patches share, if that may be under half."""
 
     @classmethod
     def of(
@@ -123,7 +125,7 @@ class Estimator:
             lags = [self._lag(turn, axis) + self._lag(shift, axis + 1) for axis in axes]
             for axis in self.mirror:
                 lags[axis] = -1 - lags[axis]
-            grid = Grid(tuple(y.shape), *layout, self.stride, lags, settings.spacing)
+            grid = Grid(tuple(y.shape), *layout, self.stride, lags, settings.spacing, self.overlap)
             ready, cutoff = engine.tables(one, "float32"), prior.schedule.cutoff
             estimate, context = run_pass(engine, ready, grid, y, estimate, levels, context, cutoff)
             yield estimate

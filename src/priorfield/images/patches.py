@@ -117,15 +117,9 @@ def _offsets(window: Shape, spacings: Shape, shape: Shape, channel_axis: int) ->
     return np.moveaxis(offsets.reshape(window), channel_axis, -1).ravel()
 
 
-def patch_steps(patch: Shape, stride: int) -> Shape:
-    """`stride` along each axis, or less, so that patches overlap by half.
-
-    A stride that is longer than that on every axis asks for less, and gets an overlap of 2.
-    """
-    halves = [(side + 1) // 2 for side in patch]
-    if stride <= max(halves):
-        return tuple(min(stride, half) for half in halves)
-    return tuple(min(stride, max(half, side - 2)) for half, side in zip(halves, patch, strict=True))
+def patch_steps(patch: Shape, stride: int, overlap: int | None = None) -> Shape:
+    """`stride` along each axis, or less, so that patches overlap by half, or by `overlap`."""
+    return tuple(min(stride, side - min(side // 2, overlap or side)) for side in patch)
 
 
 class Grid:
@@ -145,6 +139,7 @@ class Grid:
         stride: int = 1,
         lags: Sequence[int] = (),
         spacing: int = 1,
+        overlap: int | None = None,
     ) -> None:
         sizes = list(shape)
         if channels > 1 and sizes.pop(channel_axis) != channels:
@@ -163,7 +158,8 @@ class Grid:
                 values.insert(channel_axis, value)
         self.shape, self.window = shape, tuple(sides)
         starts = []
-        steps, extents = patch_steps(self.window, stride), _extents(self.window, tuple(spacings))
+        steps = patch_steps(self.window, stride, overlap)
+        extents = _extents(self.window, tuple(spacings))
         for size, side, step, lag, extent in zip(shape, sides, steps, lags, extents, strict=True):
             count = math.ceil((size - side + step - 1) / step) + 1 if size > side else 1
             places = np.arange(count) * step - lag % step - (extent - side) // 2

@@ -38,6 +38,8 @@ class Pace(NamedTuple):
     """The share of ADMM's dual variable that a turn passes on."""
     sparser: int = 1
     """Added to the prior's stride."""
+    overlap: int | None = None
+    """The least that patches share in those early turns, if that may be under half."""
     delays: tuple[float, float] = 0.0, 0.0
     """The shares of the turns by which its fast passes, and all of them, start later than usual."""
 
@@ -58,6 +60,7 @@ class Pace(NamedTuple):
                 momentum=momentum - 0.1 * brisk,
                 memory=pace.memory + 0.14 * brisk,
                 sparser=4,
+                overlap=2,
                 delays=(0, 0.11 * brisk),
             )
         if seen.known_share is not None and seen.known_share <= 0.5:
@@ -125,7 +128,9 @@ def anneal(
         x = problem.surrogate(estimate).proximal(
             ahead - dual, rho * (problem.sigma / width) ** 2, x
         )
-        passes = prepared(width, denoiser.tuned_passes(done, pace.delays), pace.sparser)
+        passes = prepared(
+            width, denoiser.tuned_passes(done, pace.delays), pace.sparser, pace.overlap
+        )
         filtered = passes(engine, engine.array(x + dual, "float32"), None, turn)
         before, estimate = estimate, problem.clip(engine.to_numpy(filtered))
         if done <= 0.8:  # the last turns let go, so that noise about the least value has no bias
