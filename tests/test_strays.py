@@ -13,6 +13,8 @@ from test_tomography import BEAM, scan
 import priorfield as pf
 from priorfield.images.fill import fill_lines
 from priorfield.images.median import running_median
+from priorfield.io.scans import read_scan
+from priorfield.tomography.strays import evident_strays
 
 FAN = pf.FanBeam(turn(120, 360), 140, 2.4, source_to_axis=300, source_to_detector=600, shape=128)
 
@@ -142,3 +144,14 @@ def test_keep_leaves_that_share_of_fbps_noise(body):
 def test_an_object_beyond_a_small_frame_does_not_pile_up_in_it():
     beam = pf.ParallelBeam(turn(90, 180), 96, shape=40)
     assert_allclose(pf.reconstruct(chords(beam, 40), beam, effort="fast"), 0.02, rtol=0.05)
+
+
+def test_few_views_of_the_tooth_keep_its_cracks_and_lose_their_zingers(data):
+    raw = read_scan(data / "sinograms/parallel/tooth.h5")
+    counts, flat, dark = (one.rows(slice(1)) for one in (raw.counts, raw.flat, raw.dark))
+    scan = pf.prepare_scan(counts, raw.angles, flat, dark)
+    y, weights = scan.sinogram[::6, 0].copy(), scan.weights[::6, 0]
+    assert evident_strays(y, weights).sum() <= 1
+    hits = np.s_[[3, 11, 20, 26], [250, 330, 400, 200]]
+    y[hits] -= 0.5
+    assert evident_strays(y, weights)[hits].all()

@@ -7,7 +7,7 @@ is a stray only if it fails on both counts, so wires, beads and cracks keep thei
 import math
 
 import numpy as np
-from scipy.ndimage import binary_dilation, uniform_filter1d
+from scipy.ndimage import binary_dilation, maximum_filter1d, uniform_filter1d
 from scipy.special import ndtri
 
 from priorfield.images.fill import fill_lines
@@ -24,6 +24,9 @@ _ALIASED = 0.3  # of the views' motion, by which their means may differ
 _FITTED = 4  # an estimate places an edge to within this part of its step
 _FEWEST_VIEWS = 8
 _SPILL = 2  # detectors
+_HIT = 2 * _SPILL + 1
+_SPARSE = 10  # detectors for each view
+_ABRUPT = 0.9  # of a zinger's height, in one step
 _BURST = 7  # the most bad views in a row
 _SPOILT = 0.2  # a view with this share of strays has no sound ray
 
@@ -43,6 +46,10 @@ def evident_strays(y: Array, weights: Array) -> Array:
     from_views, from_detectors = (y - running_median(y, axis) for axis in (0, -1))
     # Far apart views differ too much to show a zinger, but its neighbours in its own view do.
     spikes = judge.outstanding(from_detectors, from_views, 1)
+    if y.shape[-1] > _SPARSE * len(y):
+        # A crack that is seen edge-on shows in one view alone too, but the optics have blurred it.
+        steps = maximum_filter1d(np.abs(np.diff(y, prepend=y[..., :1])), _HIT + 1)
+        spikes &= steps > _ABRUPT * maximum_filter1d(np.abs(from_detectors), _HIT)
     # Where the object moves steadily the median is exact, so its motion sets the scale too.
     motion = np.abs(np.diff(y, axis=0, append=y[-1:]))
     return judge.strays(from_views, y, spikes * from_detectors, motion)
