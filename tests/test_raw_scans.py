@@ -387,3 +387,10 @@ def test_a_couch_seen_edge_on_is_no_bad_detector(data):
     y = beam.forward(0.02 * np.maximum(1 + hu / 1000, 0)).reshape(180, 264, 2).mean(axis=2)
     found = pf.prepare_scan(counted(y), beam.angles, 1e5, centre=130.75)
     assert found.weights.any(axis=0).all()
+
+
+def test_a_view_taken_with_the_beam_off_has_no_weight():
+    counts = counted(sample(HALF))
+    counts[[8, 100]] = np.random.default_rng(0).poisson(0.2, (2, 128))
+    weights = pf.prepare_scan(counts, HALF.angles, 1e5).weights
+    assert_array_equal(np.flatnonzero(~weights.any(axis=(1, 2))), [8, 100])

@@ -33,6 +33,7 @@ Read = Callable[[slice, Array | None], Readings]
 _SAMPLE_VALUES, _SAMPLE_ROWS = 2**22, 8  # as many rows as fit, but at least so many
 _PHASE_REACH = 5  # of the filter's lengths, beyond which it has under 2% of its weight
 _SHIFT_REACH = 8  # rows
+_SHUT = math.log(100)  # a view with so much less light than most was taken with the beam off
 _COARSE = 128  # detectors that show hardening
 _OFFSET = 0.1  # of the detector; an axis this far from its middle is put there on purpose
 
@@ -166,7 +167,9 @@ class Corrections:
         if readings.flat is None and not self.line_integrals:
             y = _relative(y)
         assert self.levels is not None
-        return y - self.levels[views].astype(np.float32)[:, None, None], weights
+        levels = self.levels[views].astype(np.float32)[:, None, None]
+        is_lit = self.line_integrals | (levels < np.median(self.levels) + _SHUT)
+        return y - levels, weights * is_lit
 
     def _cleaned(self, readings: Readings) -> tuple[Array, Array]:
         """Line integrals without the views' offsets, and weights without the evident strays."""
