@@ -179,7 +179,7 @@ def test_a_mirrored_estimator_is_the_estimator_of_the_mirrored_image(head, axes)
 
     def estimate(image, covariance, mirror=()):
         mixture, passes = filtering_mixture(prior), prior.schedule.passes
-        estimator = Estimator.prepared(prior, mixture, covariance, 30, passes)
+        estimator = Estimator.prepared(prior, mixture, lambda _: covariance, 30, passes)
         return estimator.mirrored(mirror)(NUMBA, image)
 
     expected = np.flip(estimate(np.flip(y, axes), flipped_noise), axes)

@@ -115,7 +115,7 @@ def test_the_fast_gradients_are_those_of_plain_pytorch(tuned, bricks, rng, monke
         return torch.autograd.grad(model(batch), list(model.parameters()))
 
     class PlainLogits:
-        def apply(u, heard, table, levels, level_coefficients, rank, _):
+        def apply(u, heard, table, levels, level_coefficients, rank):
             rows, columns = torch.triu_indices(rank, rank)
             features = torch.cat([u[rows] * u[columns], u[rank:] ** 2, u, u[:1] * 0 + 1, heard])
             return table @ features + level_coefficients[:, None] * (u[0] - levels[:, None]) ** 2

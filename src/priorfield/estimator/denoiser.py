@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from priorfield.estimator.passes import (
 from priorfield.estimator.schedule import Pass, Schedule
 from priorfield.images.blocks import Cut
 from priorfield.images.patches import patch_steps
+from priorfield.noise.spectrum import Correlation, PatchCovariance
 from priorfield.support.arrays import Array
 from priorfield.support.progress import track
 
@@ -65,12 +67,19 @@ class Denoiser:
         return cuts
 
     def adapted(
-        self, y: Array, valid: Array, covariance: Array, sigma: float, levels: Array | None
+        self,
+        y: Array,
+        valid: Array,
+        covariance: PatchCovariance,
+        sigma: float,
+        levels: Array | None,
     ) -> Denoiser:
-        noise = sigma**2 * covariance
+        noise = sigma**2 * covariance(1)
         return replace(self, mixture=mixture_for(self.prior, y, valid, noise, levels, self.effort))
 
-    def __call__(self, y: Array, covariance: Array, sigma: float, levels: Array | None) -> Array:
+    def __call__(
+        self, y: Array, covariance: PatchCovariance, sigma: float, levels: Array | None
+    ) -> Array:
         """By the prior's own schedule. The best effort averages four variants of it."""
         engine, prior = current_engine(), self.prior
         mixture = self.mixture or filtering_mixture(prior)
@@ -83,8 +92,11 @@ class Denoiser:
 
         def variant(n: int) -> Any:
             mirror, shift = (_MIRRORS[n], 0) if prior.schedule.symmetric else ((), n)
-            turned = covariance[np.ix_(*[mirror_order(prior, mirror)] * 2)]
-            alike = np.allclose(turned, covariance)
+
+            def turned(scale: int) -> Array:
+                return covariance(scale)[np.ix_(*[mirror_order(prior, mirror)] * 2)]
+
+            alike = not mirror or np.allclose(turned(1), covariance(1))
             own = estimator if alike else Estimator.prepared(prior, mixture, turned, sigma, passes)
             return own.mirrored(mirror)(engine, noisy, uneven, shift)
 
@@ -102,7 +114,8 @@ class Denoiser:
         self, width: float, tuned_passes: int, sparser: int, overlap: int | None
     ) -> Estimator:
         """With no `tuned_passes`, one plain pass on a grid that is so much `sparser`."""
-        prior, white = self.prior, np.eye(self.prior.mixture.size)
+        prior = self.prior
+        white = partial(Correlation().covariance, prior.patch, np.ones(prior.channels))
         if passes := prior.schedule.passes[:tuned_passes]:
             return Estimator.prepared(prior, filtering_mixture(prior), white, 1.1 * width, passes)
         plain = copy.copy(prior)

@@ -12,9 +12,11 @@ import numpy as np
 
 from priorfield.estimator.classifier import Classifier
 from priorfield.images.patches import Tile
+from priorfield.images.resampling import Taps, resample
 from priorfield.kernels import mixture, patches
 from priorfield.kernels.context import residual_convolution
-from priorfield.kernels.inverse import invert
+from priorfield.kernels.inverse import invert, noise_filters
+from priorfield.kernels.products import LANES
 from priorfield.support.arrays import Array, Shape
 from priorfield.support.threads import parallel_map, thread_count
 
@@ -30,6 +32,13 @@ class Memberships(NamedTuple):
     def classes(self) -> Array:
         """The class of each entry."""
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+
+class Maps(NamedTuple):
+    """One for each class, from a patch `z` to `z @ matrix + offset`."""
+
+    matrices: Array
+    offsets: Array
 
 
 class Engine:
@@ -69,6 +78,10 @@ class Engine:
         """The inverse and the log-determinant of each positive definite matrix."""
         return invert(matrices)
 
+    def noise_filters(self, covariances: Array, factors: Array, noise: Array) -> Array:
+        """`(factors[k] covariances[k] + noise)^-1 noise`."""
+        return noise_filters(covariances, factors, noise)
+
     def gather(self, tile: Tile, image: Array, dtype: str) -> Array:
         """The tile's patches, one to a row."""
         return patches.gather(np.array(image[tile.box], dtype, order="C").ravel(), *tile.indices)
@@ -86,12 +99,13 @@ class Engine:
         noise: Array,
         factors: Array,
         window: Array,
+        bends: Array,
         limit: float,
     ) -> Array:
         """For each pixel of the box, the sum of the patches' weighted changes and weights."""
         total = np.zeros((*tile.shape, 2), noise.dtype)
         flat, factors = total.reshape(-1, 2), np.ascontiguousarray(factors)
-        patches.scatter_votes(residuals, noise, factors, window, limit, *tile.indices, flat)
+        patches.scatter_votes(residuals, noise, factors, window, bends, limit, *tile.indices, flat)
         return total
 
     def shrink_detail(self, rows: Array, divisors: Array) -> Array:
@@ -118,9 +132,26 @@ class Engine:
         """In the main memory, to be used again later."""
         return memberships
 
-    def blend(self, memberships: Memberships, rows: Array, means: Array, matrices: Array) -> Array:
-        """For each patch `z`, the sum over classes of `w_k (z - mu_k) M_k`."""
-        return mixture.blend(rows, *memberships, means, matrices)
+    def maps(self, means: Array, matrices: Array) -> Maps:
+        """From `z` to `(z - mu_k) M_k`."""
+        offsets = -self.product(means[:, None], matrices)[:, 0]
+        return Maps(self.padded(matrices), self.padded(offsets))
+
+    def padded(self, table: Array) -> Array:
+        """With zeros, to a whole number of vectors along its last axis."""
+        missing = -table.shape[-1] % LANES
+        zeros = self.xp.zeros((*table.shape[:-1], missing), dtype=table.dtype, device=table.device)
+        return self.xp.concat([table, zeros], axis=-1) if missing else table
+
+    def blend(self, memberships: Memberships, rows: Array, maps: Maps) -> Array:
+        """For each patch, the sum of its images under the `maps`, by its class weights.
+
+        Its rows are `padded`.
+        """
+        return mixture.blend(rows, *memberships, *maps)
+
+    def resample(self, values: Array, taps: Taps, axis: int) -> Array:
+        return resample(values, taps, axis)
 
     def average(self, memberships: Memberships, count: int, values: Array) -> Array:
         """For each of `count` patches, the sum over classes of `w_k values[k]`."""

@@ -10,11 +10,14 @@ import numpy as np
 from priorfield.estimator.adaptation import adapted
 from priorfield.estimator.classifier import principal_basis
 from priorfield.estimator.engine import NUMBA, Engine
-from priorfield.estimator.filtering import PassFilter, Widening, run_pass
+from priorfield.estimator.filtering import run_pass
 from priorfield.estimator.mixture import Mixture
 from priorfield.estimator.model import MixturePrior
+from priorfield.estimator.pyramid import Pyramid
 from priorfield.estimator.schedule import Pass, Tuning
+from priorfield.estimator.widening import PassFilter, Widening
 from priorfield.images.patches import Grid
+from priorfield.noise.spectrum import PatchCovariance
 from priorfield.support.arrays import Array, Shape
 
 Effort = Literal["fast", "balanced", "best"]
@@ -61,7 +64,7 @@ def reach(prior: MixturePrior) -> Array:
     """How far along each axis of the patch a pixel's influence stays above 0.1% of the noise."""
     schedule, sides = prior.schedule, np.array(prior.patch)
     spread = len(schedule.passes) * (sides - 1)
-    spread[-2:] = sum(one.spacing for one in schedule.passes) * (sides[-2:] - 1)
+    spread[-2:] = sum(one.spacing * one.scale for one in schedule.passes) * (sides[-2:] - 1)
     # Each pass weakens an influence, so after several the outer fifth of the spread is negligible.
     return np.ceil(spread * (0.8 if len(schedule.passes) > 3 else 1)).astype(int)
 
@@ -81,10 +84,19 @@ class Estimator:
 
     @classmethod
     def of(
-        cls, engine: Engine, prior: MixturePrior, widening: Widening, passes: Sequence[Pass]
+        cls,
+        engine: Engine,
+        prior: MixturePrior,
+        widening: Widening,
+        noise: PatchCovariance,
+        passes: Sequence[Pass],
     ) -> Estimator:
+        noises = {scale: noise(scale) for scale in {one.scale for one in passes}}
+
         def make(turn: int) -> PassFilter:
-            return widening(turn, passes[turn], feeds_next=turn + 1 < len(passes))
+            return widening(
+                turn, passes[turn], noises[passes[turn].scale], feeds_next=turn + 1 < len(passes)
+            )
 
         return cls(prior, passes, list(engine.map(make, range(len(passes)))), prior.schedule.stride)
 
@@ -93,7 +105,7 @@ class Estimator:
         cls,
         prior: MixturePrior,
         mixture: Mixture,
-        noise: Array,
+        noise: PatchCovariance,
         sigma: float,
         passes: Sequence[Pass],
     ) -> Estimator:
@@ -101,10 +113,8 @@ class Estimator:
         patch is `sigma^2 noise`."""
         tuning = prior.schedule.tuning or neutral_tuning(mixture, len(passes))
         tuning = tuning._replace(means=mixture.means)
-        widening = Widening(
-            NUMBA, prior, mixture.weights, tuning, mixture.covariances, noise, sigma
-        )
-        return cls.of(NUMBA, prior, widening, passes)
+        widening = Widening(NUMBA, prior, mixture.weights, tuning, mixture.covariances, sigma)
+        return cls.of(NUMBA, prior, widening, noise, passes)
 
     def mirrored(self, axes: Shape) -> Estimator:
         """For the mirror images of its images, and so of its noise."""
@@ -118,17 +128,29 @@ class Estimator:
         self, engine: Engine, y: Array, levels: Array | None = None, shift: int = 0
     ) -> Iterator[Array]:
         """One after each pass. A `shift` moves every grid."""
-        prior, estimate, context = self.prior, y, y[:0]
+        prior, estimate = self.prior, y
+        pyramid = Pyramid(engine, y, levels, prior.patch[-2:])
         layout = prior.patch, prior.channels, prior.channel_axis, engine.tile_patches
         for turn, (settings, one) in enumerate(zip(self.passes, self.filters, strict=True)):
             axes = range(len(prior.patch))
             lags = [self._lag(turn, axis) + self._lag(shift, axis + 1) for axis in axes]
             for axis in self.mirror:
                 lags[axis] = -1 - lags[axis]
-            grid = Grid(tuple(y.shape), *layout, self.stride, lags, settings.spacing, self.overlap)
-            ready, cutoff = engine.tables(one, "float32"), prior.schedule.cutoff
-            estimate, context = run_pass(engine, ready, grid, y, estimate, levels, context, cutoff)
-            yield estimate
+            noisy, own_levels = pyramid.image(scale := settings.scale)
+            shape = tuple(noisy.shape)
+            grid = Grid(shape, *layout, self.stride, lags, settings.spacing, self.overlap)
+            change, context = run_pass(
+                engine,
+                engine.tables(one, "float32"),
+                grid,
+                noisy,
+                pyramid.shrunk(estimate, scale),
+                own_levels,
+                pyramid.context(grid, scale),
+                prior.schedule.cutoff,
+            )
+            pyramid.keep(context, grid, scale)
+            yield (estimate := estimate + pyramid.enlarged(change, scale))
 
     def _lag(self, turn: int, axis: int) -> int:
         """The shift of a pass's grid. Moving half a stride puts its patches across the seams of the

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorfield.kernels.products import LANES
 from priorfield.support.arrays import Array, count, finite_array, positive
 
 MOST_PASSES = 64
+SCALES = 1, 2, 4, 8
 REACHES = 1, 2
 """How many patches apart the taps are, in each layer of the network."""
 
@@ -30,6 +32,8 @@ class Pass(NamedTuple):
     """The share of the way that the estimate moves towards the filtered image."""
     spacing: int = 1
     """Pixels from one of a patch's rows or columns to the next. Above 1, it sees coarser noise."""
+    scale: int = 1
+    """The pass filters the image shrunk by this factor, and its change is enlarged again."""
 
 
 class Tuning(NamedTuple):
@@ -60,6 +64,8 @@ class Tuning(NamedTuple):
     """(T - 1, K, F): from its output to each class's logit in the next pass."""
     control_weights: Array
     """(T - 1, F, 3): from its output to the controls."""
+    window_weights: Array
+    """(T - 1, F, d): from its output to each patch's own window."""
 
     @staticmethod
     def shapes(passes: int, classes: int, size: int, features: int) -> tuple[tuple[int, ...], ...]:
@@ -68,14 +74,8 @@ class Tuning(NamedTuple):
             *((classes, size), (classes, size, size), (size, size)),
             *((passes, classes, 6), (passes, size)),
             *(by_class, (*layers, 9 * features, features), (*layers, features), by_class),
-            (passes - 1, features, 3),
+            *((passes - 1, features, 3), (passes - 1, features, size)),
         )
-
-
-def _key(name: str) -> str:
-    """Under which the prior file holds a field of `Tuning`."""
-    keys = {"class_features": "says", "logit_weights": "hears", "control_weights": "heeds"}
-    return f"tuned_{keys.get(name, name)}"
 
 
 @dataclass(frozen=True)
@@ -109,12 +109,17 @@ class Schedule:
             if not all(map(math.isfinite, one)) or abs(one.vote) > 12:
                 raise ValueError(f"a pass's settings must be finite, and its vote small: {one}")
             count(one.spacing, "a pass's spacing")
+            if one.scale not in SCALES:
+                raise ValueError(f"a pass's scale is one of {SCALES}: {one}")
             for name in ("width", "temperature", "taper"):
                 if not 1e-6 <= positive(getattr(one, name), f"a pass's {name}") <= 1e9:
                     raise ValueError(f"a pass's {name} must be from 1e-6 to 1e9: {one}")
         if self.tuning is not None:
             sizes = len(self.passes), *self.tuning.means.shape, self.tuning.class_features.shape[-1]
-            if tuple(table.shape for table in self.tuning) != Tuning.shapes(*sizes):
+            if (
+                tuple(table.shape for table in self.tuning) != Tuning.shapes(*sizes)
+                or sizes[-1] % LANES
+            ):
                 raise ValueError("the tuned arrays do not fit each other or the passes")
 
     def rescaled(self, scale: float, offset: float) -> Schedule:
@@ -128,7 +133,7 @@ class Schedule:
         settings = vars(self) | {"passes": [one._asdict() for one in self.passes]}
         del settings["tuning"]
         arrays = {} if self.tuning is None else self.tuning._asdict()
-        return settings, {_key(name): table for name, table in arrays.items()}
+        return settings, {f"tuned_{name}": table for name, table in arrays.items()}
 
     @classmethod
     def from_contents(cls, settings: dict[str, Any], arrays: dict[str, Array]) -> Schedule:
@@ -137,6 +142,6 @@ class Schedule:
         }
         if "tuned_means" not in arrays:
             return cls(**fields)
-        tables = [np.asarray(arrays[_key(name)], np.float64) for name in Tuning._fields]
+        tables = [np.asarray(arrays[f"tuned_{name}"], np.float64) for name in Tuning._fields]
         finite_array(np.concatenate(tables, axis=None), "the tuned arrays")
         return cls(**fields, tuning=Tuning(*tables))

@@ -158,12 +158,16 @@ class Grid:
                 values.insert(channel_axis, value)
         self.shape, self.window = shape, tuple(sides)
         starts = []
+        self.middles: list[range] = []
+        """Of the cells along each axis, in half pixels, had no patch been pushed inside."""
         steps = patch_steps(self.window, stride, overlap)
         extents = _extents(self.window, tuple(spacings))
         for size, side, step, lag, extent in zip(shape, sides, steps, lags, extents, strict=True):
             count = math.ceil((size - side + step - 1) / step) + 1 if size > side else 1
             places = np.arange(count) * step - lag % step - (extent - side) // 2
             starts.append(places.clip(0, size - extent))
+            first = side - 1 - 2 * (lag % step)
+            self.middles.append(range(first, first + 2 * step * count, 2 * step))
         self.counts = tuple(map(len, starts))
         layout = self.window, tuple(spacings), channel_axis
         self.tiles = [

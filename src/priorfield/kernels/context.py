@@ -3,6 +3,7 @@
 import numpy as np
 
 from priorfield.kernels.compile import kernel
+from priorfield.kernels.products import add_products, aligned_zeros, every
 from priorfield.support.arrays import Array
 
 
@@ -10,24 +11,18 @@ from priorfield.support.arrays import Array
 def residual_convolution(context: Array, taps: Array, offset: Array, reach: int) -> Array:
     """`context` plus a 3x3 convolution of its positive part, with zeros beyond its edges."""
     planes, rows, columns, features = context.shape
-    out = np.empty_like(context)
-    around = np.empty((columns, 9 * features), context.dtype)
+    line = (columns + 2 * reach) * features
+    padded, matrix = aligned_zeros(rows + 2 * reach, line, taps), aligned_zeros(*taps.shape, taps)
+    matrix += taps
+    corners = every(line, rows)[:, None] + every(features, columns)
+    steps = every(reach * line, 3)[:, None, None] + every(reach * features, 3)[:, None]
+    steps = steps + every(1, features)
+    ones, targets = np.ones(rows * columns, taps.dtype), every(features, rows * columns)
+    out = context.copy()
     for plane in range(planes):
         for row in range(rows):
-            for tap in range(9):
-                i, shift = row + (tap // 3 - 1) * reach, (tap % 3 - 1) * reach
-                first = np.uint64(tap * features)
-                for column in range(columns):
-                    if 0 <= i < rows and 0 <= column + shift < columns:
-                        j = np.uint64(column + shift)
-                        for f in range(np.uint64(features)):
-                            value = context[plane, np.uint64(i), j, f]
-                            around[column, first + f] = max(value, context.dtype.type(0))
-                    else:
-                        for f in range(np.uint64(features)):
-                            around[column, first + f] = 0
-            np.dot(around, taps, out[plane, row])
-            for column in range(columns):
-                for f in range(features):
-                    out[plane, row, column, f] += context[plane, row, column, f] + offset[f]
+            values, inner = context[plane, row].ravel(), padded[row + reach, reach * features :]
+            for n in range(values.size):
+                inner[n] = max(values[n], taps.dtype.type(0))
+        add_products(padded, corners, steps, matrix, offset, ones, out[plane], targets)
     return out

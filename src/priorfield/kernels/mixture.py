@@ -8,14 +8,16 @@ matrix product over its own members.
 import numpy as np
 
 from priorfield.kernels.compile import kernel
+from priorfield.kernels.products import add_product, add_products, aligned_zeros, every
 from priorfield.kernels.softmax import softmax
 from priorfield.support.arrays import Array
 
-BLOCK = 192  # patches at a time: their features stay in the cache
+BLOCK = 64  # patches at a time: their features stay in the cache
+_MEMBERS = 192  # of one class at a time, for BLAS
 
 
 @kernel
-def _fill_features(coordinates: Array, rank: int, features: Array) -> None:
+def fill_features(coordinates: Array, rank: int, features: Array) -> None:
     """Products of the first `rank` coordinates, squares of the rest, the coordinates, and 1."""
     size = coordinates.shape[0]
     row = 0
@@ -52,29 +54,28 @@ def class_weights(
     count, size = patches.shape
     classes, feature_count = coefficients.shape
     blocks = (count + BLOCK - 1) // BLOCK
-    weights = np.empty((blocks, classes, BLOCK), real)
+    weights = aligned_zeros(blocks * classes, BLOCK, patches).reshape(blocks, classes, BLOCK)
     log_densities = np.empty((blocks, BLOCK), real)
-    centred = np.empty((BLOCK, size), real)
-    coordinates = np.empty((basis.shape[0], BLOCK), real)
-    features = np.zeros((feature_count, BLOCK), real)
+    centred = aligned_zeros(size, BLOCK, patches)
+    coordinates = aligned_zeros(basis.shape[0], BLOCK, patches)
+    features = aligned_zeros(feature_count, BLOCK, patches)
     last_features = features[feature_count - activations.shape[1] :]
     for block in range(blocks):
-        for s in range(BLOCK):
-            patch = patches[min(block * BLOCK + s, count - 1)]
-            for j in range(size):
-                centred[s, j] = patch[j] - centre[j]
-        np.dot(basis, centred.T, coordinates)
-        _fill_features(coordinates, rank, features)
         for s in range(min(BLOCK, count - block * BLOCK)):
+            for j in range(size):
+                centred[j, s] = patches[block * BLOCK + s, j] - centre[j]
             for j in range(activations.shape[1]):
                 last_features[j, s] = activations[block * BLOCK + s, j]
+        coordinates[:] = 0
+        add_product(basis, centred, coordinates)
+        fill_features(coordinates, rank, features)
         logits = weights[block]
-        np.dot(coefficients, features, logits)
         for k in range(classes):
             level, coefficient = levels[k], level_coefficients[k]
             for s in range(BLOCK):
                 gap = coordinates[0, s] - level
-                logits[k, s] += coefficient * gap * gap
+                logits[k, s] = coefficient * gap * gap
+        add_product(coefficients, features, logits)
         softmax(logits, cutoff, log_densities[block])
     return weights, log_densities
 
@@ -121,25 +122,25 @@ def _fill_deviations(
 
 @kernel
 def blend(
-    patches: Array, starts: Array, members: Array, weights: Array, means: Array, matrices: Array
+    patches: Array, starts: Array, members: Array, weights: Array, matrices: Array, offsets: Array
 ) -> Array:
-    """For each patch `z`, the sum over classes of `w_k (z - mu_k) M_k`."""
-    size = patches.shape[1]
-    blended = np.zeros(patches.shape, patches.dtype)
-    deviations = np.empty((BLOCK, size), patches.dtype)
-    products = np.empty((BLOCK, size), patches.dtype)
-    for k in range(means.shape[0]):
-        for first in range(starts[k], starts[k + 1], BLOCK):
-            last = min(first + BLOCK, starts[k + 1])
-            rows = last - first
-            _fill_deviations(
-                patches, members[first:last], weights[first:last], means[k], deviations
-            )
-            np.dot(deviations[:rows], matrices[k], products[:rows])
-            for i in range(rows):
-                total = blended[members[first + i]]
-                for j in range(size):
-                    total[j] += products[i, j]
+    """For each patch `z`, the sum over classes of `w_k (z M_k + b_k)`."""
+    count, size = patches.shape
+    blended = aligned_zeros(count, offsets.shape[1], patches)
+    sources, targets = members * np.uint64(size), members * np.uint64(offsets.shape[1])
+    steps = every(1, size)
+    for k in range(offsets.shape[0]):
+        own = slice(starts[k], starts[k + 1])
+        add_products(
+            patches,
+            sources[own],
+            steps,
+            matrices[k],
+            offsets[k],
+            weights[own],
+            blended,
+            targets[own],
+        )
     return blended
 
 
@@ -158,11 +159,11 @@ def add_moments(
     Centring on the class's own mean keeps float32 accurate at any offset.
     """
     size = means.shape[1]
-    deviations = np.empty((BLOCK, size + 1), patches.dtype)
+    deviations = np.empty((_MEMBERS, size + 1), patches.dtype)
     product = np.empty((size + 1, size + 1), patches.dtype)
     for k in classes:
-        for first in range(starts[k], starts[k + 1], BLOCK):
-            last = min(first + BLOCK, starts[k + 1])
+        for first in range(starts[k], starts[k + 1], _MEMBERS):
+            last = min(first + _MEMBERS, starts[k + 1])
             rows = last - first
             for i in range(rows):
                 deviations[i, size] = np.sqrt(weights[first + i])
@@ -186,51 +187,3 @@ def average(count: int, starts: Array, members: Array, weights: Array, values: A
             for j in range(row.size):
                 total[j] += weight * row[j]
     return averages
-
-
-@kernel
-def blend_gradients(
-    patches: Array,
-    starts: Array,
-    members: Array,
-    weights: Array,
-    means: Array,
-    matrices: Array,
-    slopes: Array,
-) -> tuple[Array, Array, Array, Array]:
-    """From a loss's `slopes` in `blend`'s result, those in its four arrays of real numbers."""
-    size = patches.shape[1]
-    in_patches, in_means = np.zeros_like(patches), np.zeros_like(means)
-    in_weights, in_matrices = np.empty_like(weights), np.zeros_like(matrices)
-    deviations = np.empty((BLOCK, size), patches.dtype)
-    gathered, products = np.empty_like(deviations), np.empty_like(deviations)
-    outer = np.empty((size, size), patches.dtype)
-    for k in range(means.shape[0]):
-        for first in range(starts[k], starts[k + 1], BLOCK):
-            rows = min(BLOCK, starts[k + 1] - first)
-            for i in range(rows):
-                for j in range(size):
-                    deviations[i, j] = patches[members[first + i], j] - means[k, j]
-                for j in range(size):
-                    gathered[i, j] = slopes[members[first + i], j]
-            np.dot(gathered[:rows], matrices[k].T, products[:rows])
-            for i in range(rows):
-                member, weight, total = (
-                    members[first + i],
-                    weights[first + i],
-                    weights.dtype.type(0),
-                )
-                for j in range(size):
-                    total += products[i, j] * deviations[i, j]
-                in_weights[first + i] = total
-                for j in range(size):
-                    in_patches[member, j] += weight * products[i, j]
-                for j in range(size):
-                    in_means[k, j] -= weight * products[i, j]
-                for j in range(size):
-                    deviations[i, j] *= weight
-            np.dot(deviations[:rows].T, gathered[:rows], outer)
-            for i in range(size):
-                for j in range(size):
-                    in_matrices[k, i, j] += outer[i, j]
-    return in_patches, in_weights, in_means, in_matrices

@@ -27,11 +27,28 @@ def scatter(patches: Array, origins: Array, offsets: Array, image: Array) -> Non
 
 
 @kernel
+def softened(x: np.float32) -> np.float32:
+    """Positive, and near `exp(x)` for a small `x`, but quicker and never huge."""
+    larger = abs(x) + np.sqrt(np.float32(1) + x * x)
+    return larger if x > 0 else np.float32(1) / larger
+
+
+@kernel
+def credit(noise: Array, row: int, size: int, per_limit: np.float32) -> np.float32:
+    """The share of that row which counts as noise."""
+    excess = np.float32(0)
+    for j in range(size):
+        excess += (noise[row, j] * per_limit) ** 2
+    return np.float32(1) / max(excess, np.float32(1)) ** 2
+
+
+@kernel
 def scatter_votes(
     residuals: Array,
     noise: Array,
     factors: Array,
     window: Array,
+    bends: Array,
     limit: float,
     origins: Array,
     offsets: Array,
@@ -39,22 +56,23 @@ def scatter_votes(
 ) -> None:
     """Add each patch's weighted change to `out[:, 0]`, and its weight to `out[:, 1]`.
 
+    A patch's weights are its vote times the `window`, times the `softened` row of any `bends`.
     The rows of `factors` are the votes, then `a` and `b` in the change `a residuals - b noise`.
     Noise with an RMS above `limit` cannot be noise. It comes from a patch unlike any that the prior
     has seen, so it is scaled towards 0 and the patch is left nearly as it is.
     """
     real = noise.dtype.type
     per_limit = real(1 / (limit * np.sqrt(offsets.size)))
+    weights, changes = np.empty_like(window), np.empty_like(window)
     for s in range(origins.size):
-        excess = real(0)
-        for j in range(offsets.size):
-            excess += (noise[s, j] * per_limit) ** 2
         origin, vote, a = origins[s], factors[0, s], factors[1, s]
-        b = factors[2, s] / max(excess, real(1)) ** 2
+        b = factors[2, s] * credit(noise, s, offsets.size, per_limit)
         for j in range(offsets.size):
-            weight = vote * window[j]
-            out[origin + offsets[j], 0] += weight * (a * residuals[s, j] - b * noise[s, j])
-            out[origin + offsets[j], 1] += weight
+            weights[j] = vote * window[j] * (softened(bends[s, j]) if len(bends) else real(1))
+            changes[j] = weights[j] * (a * residuals[s, j] - b * noise[s, j])
+        for j in range(offsets.size):
+            out[origin + offsets[j], 0] += changes[j]
+            out[origin + offsets[j], 1] += weights[j]
 
 
 @kernel

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.fft
 
-from priorfield.noise.spectrum import Correlation, autocorrelation
+from priorfield.noise.spectrum import Correlation, PatchCovariance, autocorrelation
 from priorfield.support.arrays import Array, Shape
 
 
@@ -21,7 +22,7 @@ class Example(NamedTuple):
     levels: Array | None = None
     """Of the noise, as multiples of `sigma`, if it is uneven."""
     sigma: float = 1.0
-    covariance: Array | None = None
+    covariance: PatchCovariance | None = None
     """Of the noise over a patch, in units of `sigma` squared."""
 
     def each(self, change: Callable[[Array], Array]) -> Example:
@@ -101,7 +102,7 @@ class Batches:
                 noise = (noise + share * np.roll(noise, 1, axis=-3)) / math.hypot(1, share)
                 correlation = Correlation(correlation.planes, (share / (1 + share**2),))
         noisy = batch.clean + sigma * (noise.T * scales).T.astype(np.float32)
-        covariance = correlation.covariance(self.patch, scales)
+        covariance = partial(correlation.covariance, self.patch, scales)
         return batch._replace(noisy=noisy, sigma=sigma, covariance=covariance)
 
 

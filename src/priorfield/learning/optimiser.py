@@ -16,17 +16,17 @@ _ADAM_RATES = {
     "offsets": 3e-3,
     "control_weights": 1e-3,
 }
-_MUON_RATES = {"roots": 1e-3, "taps": 5e-4}
+_MUON_RATES = {"roots": 1e-3, "taps": 5e-4, "window_weights": 5e-4}
 
 
 def orthogonal(matrices: Tensor) -> Tensor:
     """With all singular values brought near 1, by Newton and Schulz's iteration."""
     wide = matrices.flatten(0, -3).mT
-    wide = (wide / (wide.norm(dim=(1, 2), keepdim=True) + 1e-20)).bfloat16()
+    wide = wide / (wide.norm(dim=(1, 2), keepdim=True) + 1e-20)
     for _ in range(5):
         gram = wide @ wide.mT
-        wide = 3.4445 * wide + (2.0315 * gram @ gram - 4.775 * gram) @ wide
-    return wide.mT.reshape(matrices.shape).float()
+        wide = wide.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), wide, beta=3.4445)
+    return wide.mT.reshape(matrices.shape)
 
 
 class Optimiser:

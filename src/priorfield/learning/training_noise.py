@@ -21,7 +21,7 @@ class EvenNoise:
         """The values, which are valid, and each one's noise."""
         problem, _, _, known = pose_image(image, self._options)[1]
         shape, sigma, levels = problem.patch_noise(self._patch, self._channels)
-        self._shapes += shape
+        self._shapes += shape(1)
         self._sigmas.append(sigma)
         return problem.y, known, sigma * (np.ones(1) if levels is None else levels)
 

@@ -136,7 +136,7 @@ def validation_error(prior: GMMRF, batches: list[Example]) -> float:
     logs, prior = [], prior.with_channel_axis(0)
     for batch in batches:
         assert batch.noisy is not None and batch.covariance is not None
-        noise = batch.sigma**2 * batch.covariance
+        noise = batch.sigma**2 * batch.covariance(1)
         mixture = mixture_for(prior, batch.noisy, batch.valid, noise, batch.levels, "balanced")
         passes = prior.schedule.passes
         estimator = Estimator.prepared(prior, mixture, batch.covariance, batch.sigma, passes)

@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from priorfield.estimator.filtering import Widening
 from priorfield.estimator.passes import Estimator, filtering_mixture, neutral_tuning
 from priorfield.estimator.schedule import Pass, Schedule, Tuning
 from priorfield.estimator.tensors.engine import TorchEngine
+from priorfield.estimator.widening import Widening
 from priorfield.learning.examples import Example
 from priorfield.priors.gm_mrf import GMMRF
 
 FEATURES = 32
 _FAST_SHARE = 0.15  # of the loss, for the pass at which effort="fast" stops
+_LEARNED = Pass._fields.index("spacing")  # the settings before it
 _POSITIVE = [Pass._fields.index(name) for name in ("width", "temperature", "taper")]
 
 
@@ -57,7 +58,7 @@ class Unrolled(torch.nn.Module):
             for extra in (0, 0.15 * sigma**2)
         )
         self._start: Any = engine.tables(prior.schedule.tuning, "float32")._replace(roots=roots)
-        settings = np.array(prior.schedule.passes)[:, :-1]
+        settings = np.array(prior.schedule.passes)[:, :_LEARNED]
         settings[:, _POSITIVE] = np.log(settings[:, _POSITIVE])
         self.settings = torch.nn.Parameter(engine.array(settings, "float32"))
         for name, table in self._start._asdict().items():
@@ -74,8 +75,8 @@ class Unrolled(torch.nn.Module):
         columns: list[Any] = [
             column.exp() if n in _POSITIVE else column for n, column in enumerate(self.settings.T)
         ]
-        spacings = [one.spacing for one in self._prior.schedule.passes]
-        return [Pass(*row) for row in zip(*columns, spacings, strict=True)]
+        rows = zip(zip(*columns, strict=True), self._prior.schedule.passes, strict=True)
+        return [Pass._make(learned + one[_LEARNED:]) for learned, one in rows]
 
     def forward(self, batch: Example) -> Tensor:
         """The log of the crops' mean RMSE, so that every level of noise counts alike."""
@@ -84,10 +85,8 @@ class Unrolled(torch.nn.Module):
         assert batch.noisy is not None and batch.covariance is not None
         covariances = engine.product(tuning.roots, tuning.roots.mT)
         weights = engine.array(prior.weights, "float32")
-        widening = Widening(
-            engine, prior, weights, tuning, covariances, batch.covariance, batch.sigma
-        )
-        estimator = Estimator.of(engine, prior, widening, self._passes())
+        widening = Widening(engine, prior, weights, tuning, covariances, batch.sigma)
+        estimator = Estimator.of(engine, prior, widening, batch.covariance, self._passes())
         estimates = list(estimator.estimates(engine, batch.noisy, batch.levels))
         fast = estimates[: prior.schedule.fast_passes][-1]
         return log_error(estimates[-1], batch, torch) + _FAST_SHARE * log_error(fast, batch, torch)
@@ -95,8 +94,8 @@ class Unrolled(torch.nn.Module):
     def prior(self) -> GMMRF:
         with torch.no_grad():
             tables = [self._engine.to_numpy(table).astype(np.float64) for table in self._tuning()]
-            settings: list[Any] = [[*map(float, one[:-1]), one.spacing] for one in self._passes()]
-        passes = tuple(Pass(*row) for row in settings)
+            rows = [(*map(float, one[:_LEARNED]), *one[_LEARNED:]) for one in self._passes()]
+        passes = tuple(map(Pass._make, rows))
         tuning = Tuning(*tables)
         triangles = np.matrix_transpose(np.linalg.qr(tuning.roots.mT, mode="r"))  # half the room
         tuned = copy.copy(self._prior)

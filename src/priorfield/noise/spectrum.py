@@ -1,14 +1,19 @@
 """Between a noise spectrum, its autocorrelation and its covariance over a patch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.fft
 
+from priorfield.images.resampling import lanczos
 from priorfield.support.arrays import Array, Shape, format_shape
 
 # A little white noise keeps the empty frequencies of a spectrum from deciding the classes.
 _WHITE_SHARE = 0.01
+
+PatchCovariance = Callable[[int], Array]
+"""Of the noise over a patch, in the image shrunk by that factor."""
 
 
 def _lags(side: int) -> Array:
@@ -86,8 +91,17 @@ class Correlation:
         variance = np.mean([one[0, 0] for one in lags]) + 1e-6
         return replace(self, planes=tuple(one / variance for one in lags)), float(variance**0.5)
 
-    def covariance(self, patch: Shape, scales: Array | None = None) -> Array:
-        """Over a patch. With `scales`, it has channels with that much noise each."""
+    def shrunk(self, factor: int) -> tuple[Correlation, float]:
+        """In the image shrunk by `factor`, and its size there."""
+        response = np.abs(scipy.fft.fft(lanczos(factor), 32 * factor)) ** 2
+        return self.filtered(np.outer(response, response), factor)
+
+    def covariance(self, patch: Shape, scales: Array | None = None, factor: int = 1) -> Array:
+        """Over a patch of the image shrunk by `factor`. With `scales`, it has channels with that
+        much noise each."""
+        if factor > 1:
+            coarse, share = self.shrunk(factor)
+            return share**2 * coarse.covariance(patch, scales)
         depth, *sides = (1, 1, *patch)[-3:]
         rows, columns = np.indices(sides).reshape(2, -1)
         white = np.eye(len(rows))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from priorfield.estimator.engine import Engine
+from priorfield.estimator.engine import NUMBA, Engine
 from priorfield.estimator.model import MixturePrior
 from priorfield.images.patches import Grid, Tile
 from priorfield.support.arrays import Array
@@ -34,9 +34,12 @@ class ClassWeights:
     def blend(self, v: Array, means: Array, matrices: Array) -> Array:
         """`sum_s P_s' sum_k w_sk M_k (P_s v - mu_k)`."""
         engine = self._engine
-        tables = [engine.array(table, "float64") for table in (means, matrices)]
+        # Float64 leaves room to subtract the means after the product.
+        maps = engine.tables(NUMBA.maps(means, matrices), "float64")
         return self._sum(
-            lambda tile, w: engine.blend(w, engine.gather(tile, v, "float64"), *tables)
+            lambda tile, w: engine.blend(w, engine.gather(tile, v, "float64"), maps)[
+                :, : means.shape[1]
+            ]
         )
 
     def average(self, values: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from priorfield.support.arrays import Array
 from priorfield.support.outputs import Inputs, PathLike, whole_file
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LARGEST_FILE = 2**31  # bytes, unpacked
 
 
@@ -47,6 +47,8 @@ class Record:
             )
         if version == 1 and about["kind"] == "gm-mrf":
             _from_shares_to_steps(about["settings"]["schedule"]["passes"])
+        if version == 2 and "tuned_means" in arrays:
+            _with_even_windows(arrays)
         return cls(about.pop("kind"), about, about.pop("settings"), arrays)
 
 
@@ -64,3 +66,12 @@ def _from_shares_to_steps(passes: list[dict[str, float]]) -> None:
         share = one.pop("result_share")
         total += share
         one["step"] = share / total if total else 1.0
+
+
+def _with_even_windows(arrays: dict[str, Array]) -> None:
+    """In version 2 the network did not shape the windows, and three of its tables had other names."""
+    names = {"says": "class_features", "hears": "logit_weights", "heeds": "control_weights"}
+    for old, new in names.items():
+        arrays[f"tuned_{new}"] = arrays.pop(f"tuned_{old}")
+    sides = *arrays["tuned_control_weights"].shape[:2], arrays["means"].shape[1]
+    arrays["tuned_window_weights"] = np.zeros(sides)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorfield.noise.spectrum import Correlation
+from priorfield.noise.spectrum import Correlation, PatchCovariance
 from priorfield.operators.conjugate_gradients import conjugate_gradients
 from priorfield.operators.protocol import Linear, Operator, Proximal
 from priorfield.solvers.result import Estimate
@@ -79,18 +79,20 @@ class Problem:
         """The noise of one pixel, were all the others known."""
         return self.sigma / self.scales.diagonal**0.5
 
-    def patch_noise(self, patch: Shape, channels: int) -> tuple[Array, float, Array | None]:
+    def patch_noise(
+        self, patch: Shape, channels: int
+    ) -> tuple[PatchCovariance, float, Array | None]:
         """For denoising: the noise's covariance over a patch, its scale, and its relative levels.
 
         The last is `None` for even noise.
         """
         if channels == 1:
             uneven = self.weights**-0.5 if (self.weights != 1).any() else None
-            return self.correlation.covariance(patch), self.sigma, uneven
+            return partial(self.correlation.covariance, patch, None), self.sigma, uneven
         scales = self.scales.channels
         levels = np.sqrt(np.mean(1 / (self.weights.T * scales**2), axis=-1)).T
         uneven = np.broadcast_to(levels, self.y.shape) if np.abs(levels - 1).max() > 1e-3 else None
-        covariance = self.correlation.covariance(patch, scales / rms(scales))
+        covariance = partial(self.correlation.covariance, patch, scales / rms(scales))
         return covariance, self.sigma * rms(scales), uneven
 
     @cached_property

@@ -10,7 +10,7 @@ from scipy.ndimage import uniform_filter1d
 from priorfield.estimator.denoiser import Denoiser, Scale
 from priorfield.images.fill import local_mean
 from priorfield.images.patches import patches_at, spread
-from priorfield.images.resampling import enlarge, lanczos, shrink
+from priorfield.images.resampling import enlarge, shrink
 from priorfield.noise.spectrum import ring_means, rings
 from priorfield.solvers.problem import Problem
 from priorfield.support.arrays import Array
@@ -86,8 +86,7 @@ def _sharpened(values: Array, amount: float, power: int) -> Array:
 def _shrunk(problem: Problem, factor: int) -> Problem:
     if factor == 1:
         return problem
-    response = np.abs(scipy.fft.fft(lanczos(factor), 32 * factor)) ** 2
-    correlation, share = problem.correlation.filtered(np.outer(response, response), factor)
+    correlation, share = problem.correlation.shrunk(factor)
     weights = np.ascontiguousarray(problem.weights[..., ::factor, ::factor])
     y = shrink(problem.y, factor)
     return replace(

@@ -12,6 +12,7 @@ from priorfield.estimator.classifier import Classifier
 from priorfield.estimator.engine import Engine
 from priorfield.estimator.tensors.logits import Logits, SparseSoftmax
 from priorfield.images.patches import Tile
+from priorfield.images.resampling import Taps
 from priorfield.support.arrays import Array, Shape
 from priorfield.support.threads import SharedSetting
 
@@ -72,9 +73,8 @@ class Groups(NamedTuple):
     def to(self, device: torch.device | str) -> Groups:
         return Groups(*(part.to(device) for part in self))
 
-    def deviations(self, rows: Tensor, means: Tensor) -> Tensor:
-        gathered = rows.index_select(0, self.members).view(-1, _GROUP, rows.shape[1])
-        return gathered - means.index_select(0, self.classes)[:, None]
+    def gathered(self, rows: Tensor) -> Tensor:
+        return rows.index_select(0, self.members).view(-1, _GROUP, rows.shape[1])
 
     def summed(self, values: Tensor, count: int) -> Tensor:
         """For each of `count` patches, the weighted sum of its `values`."""
@@ -116,6 +116,13 @@ class TorchEngine(Engine):
         inverses = torch.linalg.solve_triangular(factors, identity, upper=False)
         return inverses.mT @ inverses, 2 * factors.diagonal(0, -2, -1).log().sum(-1)
 
+    def noise_filters(self, covariances: Any, factors: Any, noise: Any) -> Any:
+        return self.product(self.invert(covariances * factors[:, None, None] + noise)[0], noise)
+
+    def resample(self, values: Any, taps: Taps, axis: int) -> Any:
+        places, weights = self.array(taps.places, "int64"), self.array(taps.weights, "float32")
+        return (values.movedim(axis, -1)[..., places] * weights).sum(-1).movedim(-1, axis)
+
     def _pixels(self, tile: Tile) -> Tensor:
         origins, offsets = (self.array(part, "int64") for part in tile.indices)
         return (origins[:, None] + offsets).flatten()
@@ -129,8 +136,17 @@ class TorchEngine(Engine):
         return total.index_add(0, self._pixels(tile), rows.flatten()).view(tile.shape)
 
     def scatter_votes(
-        self, tile: Tile, residuals: Any, noise: Any, factors: Any, window: Any, limit: float
+        self,
+        tile: Tile,
+        residuals: Any,
+        noise: Any,
+        factors: Any,
+        window: Any,
+        bends: Any,
+        limit: float,
     ) -> Any:
+        noise = noise[:, : len(window)]
+        window = window * bends.asinh().exp() if len(bends) else window
         excess = (noise.detach() / limit).square().mean(1).clamp(min=1)
         votes, kept, removed = factors[..., None]
         weights, changes = votes * window, kept * residuals - removed / excess[:, None] ** 2 * noise
@@ -158,7 +174,6 @@ class TorchEngine(Engine):
             classifier.levels,
             classifier.level_coefficients,
             classifier.rank,
-            self.product,
         )
         return SparseSoftmax.apply(logits, cutoff)
 
@@ -171,10 +186,10 @@ class TorchEngine(Engine):
     def stored(self, memberships: Any) -> Any:
         return memberships.to("cpu")
 
-    def blend(self, memberships: Any, rows: Any, means: Any, matrices: Any) -> Any:
+    def blend(self, memberships: Any, rows: Any, maps: Any) -> Any:
         groups = memberships.to(self.device)
-        products = groups.deviations(rows, means) @ matrices.index_select(0, groups.classes)
-        return groups.summed(products, len(rows))
+        matrices, offsets = (table.index_select(0, groups.classes) for table in maps)
+        return groups.summed(offsets[:, None].baddbmm(groups.gathered(rows), matrices), len(rows))
 
     def average(self, memberships: Any, count: int, values: Any) -> Any:
         groups = memberships.to(self.device)
@@ -184,7 +199,7 @@ class TorchEngine(Engine):
         sums = self.zeros((len(means), means.shape[1] + 1, means.shape[1] + 1), "float64")
         for memberships, rows in found:
             groups = memberships.to(self.device)
-            deviations = groups.deviations(self.array(rows, "float32"), means)
+            deviations = groups.gathered(self.array(rows, "float32")) - means[groups.classes, None]
             rooted = torch.nn.functional.pad(deviations, (0, 1), value=1) * groups.weights.sqrt()
             sums.index_add_(0, groups.classes, (rooted.mT @ rooted).double())
         return self.to_numpy(sums)

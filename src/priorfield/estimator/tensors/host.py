@@ -1,6 +1,6 @@
-"""Gradients on a CPU, where NumPy's BLAS and our kernels are several times faster than PyTorch."""
+"""Gradients on a CPU, where our kernels are several times faster than PyTorch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -10,85 +10,132 @@ import torch
 from torch import Tensor
 
 from priorfield.estimator.classifier import Classifier
-from priorfield.estimator.engine import NUMBA, Memberships
+from priorfield.estimator.engine import NUMBA, Maps, Memberships
 from priorfield.estimator.tensors.engine import TorchEngine, exact_products
-from priorfield.kernels import mixture
+from priorfield.images.patches import Tile
+from priorfield.images.resampling import Taps, resample_adjoint
+from priorfield.kernels import gradients, patches
+from priorfield.support.arrays import Array
 from priorfield.support.threads import SharedSetting
 
-
-def _arrays(*tensors: Tensor) -> list[Any]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
-
-
-def _product(left: Tensor, right: Tensor) -> Tensor:
-    return torch.from_numpy(left.detach().numpy() @ right.detach().numpy())
+Backward = Callable[[Array], Sequence[Array | None]]
+"""From the slopes in a result to those in each input."""
 
 
-class _Product(torch.autograd.Function):
+def _array(tensor: Tensor) -> Array:
+    return tensor.detach().contiguous().numpy()
+
+
+class _Outside(torch.autograd.Function):
     @staticmethod
-    def forward(saved: Any, left: Tensor, right: Tensor) -> Tensor:
-        saved.save_for_backward(left, right)
-        return _product(left, right)
-
-    @staticmethod
-    def backward(saved: Any, *slopes: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        (left, right), slope = saved.saved_tensors, slopes[0].contiguous()
-        return (
-            _product(slope, right.mT) if saved.needs_input_grad[0] else None,
-            _product(left.mT, slope) if saved.needs_input_grad[1] else None,
-        )
-
-
-class _Blend(torch.autograd.Function):
-    @staticmethod
-    def forward(saved: Any, *inputs: Tensor) -> Tensor:
-        dense, rows, means, matrices = _arrays(*inputs)
-        sparse = Memberships(*mixture.compress(dense[None], len(rows)))
-        saved.parts = sparse, rows, means, matrices
-        return torch.from_numpy(NUMBA.blend(sparse, rows, means, matrices))
+    def forward(saved: Any, work: Callable[..., tuple[Array, Backward]], *inputs: Tensor) -> Tensor:
+        result, saved.back = work(*map(_array, inputs))
+        return torch.from_numpy(result)
 
     @staticmethod
-    def backward(saved: Any, *slopes: Tensor) -> tuple[Tensor, ...]:
-        sparse, rows, means, matrices = saved.parts
-        in_rows, in_weights, *in_classes = mixture.blend_gradients(
-            rows,
-            sparse.starts,
-            sparse.members,
-            sparse.weights,
-            means,
-            matrices,
-            _arrays(slopes[0])[0],
-        )
-        in_dense = np.zeros((len(means), len(rows)), rows.dtype)
-        in_dense[sparse.classes, sparse.members] = in_weights
-        return tuple(map(torch.from_numpy, (in_dense, in_rows, *in_classes)))
+    def backward(saved: Any, *slopes: Tensor) -> tuple[Tensor | None, ...]:
+        found = saved.back(_array(slopes[0]))
+        return None, *(None if one is None else torch.from_numpy(one) for one in found)
+
+
+def _outside(work: Callable[..., tuple[Array, Backward]], *inputs: Any) -> Any:
+    """`work` takes the `inputs` as arrays, and gives its result with the way back."""
+    return _Outside.apply(work, *inputs)
 
 
 class HostEngine(TorchEngine):
-    """Its memberships are dense: (classes, patches)."""
+    """Its memberships are those of Numba's engine, with a tensor for their weights."""
 
     def __init__(self) -> None:
         super().__init__(torch.device("cpu"))
 
     def product(self, left: Any, right: Any) -> Any:
+        def work(left: Array, right: Array) -> tuple[Array, Backward]:
+            return left @ right, lambda slopes: (slopes @ right.mT, left.mT @ slopes)
+
         if left.ndim == right.ndim:
-            return _Product.apply(left, right)
-        return _Product.apply(left.flatten(0, -2), right).view(*left.shape[:-1], -1)
+            return _outside(work, left, right)
+        return _outside(work, left.flatten(0, -2), right).view(*left.shape[:-1], -1)
 
     def factorise(self, matrices: Tensor) -> tuple[Tensor, Tensor]:
-        inverses, log_determinants = NUMBA.invert(*_arrays(matrices))
+        inverses, log_determinants = NUMBA.invert(_array(matrices))
         return torch.from_numpy(inverses), torch.from_numpy(log_determinants)
+
+    def noise_filters(self, covariances: Any, factors: Any, noise: Any) -> Any:
+        def work(covariances: Array, factors: Array) -> tuple[Array, Backward]:
+            filters = NUMBA.noise_filters(covariances, factors, _array(noise))
+            whitening = np.linalg.inv(_array(noise).astype(float)).astype(filters.dtype)
+            return filters, partial(
+                gradients.noise_filters, covariances, factors, whitening, filters
+            )
+
+        return _outside(work, covariances, factors)
+
+    def resample(self, values: Any, taps: Taps, axis: int) -> Any:
+        def work(values: Array) -> tuple[Array, Backward]:
+            back = partial(resample_adjoint, taps=taps, axis=axis, length=values.shape[axis])
+            return NUMBA.resample(values, taps, axis), lambda slopes: [back(slopes)]
+
+        return _outside(work, values)
+
+    def gather(self, tile: Tile, image: Any, dtype: str) -> Any:
+        def work(box: Array) -> tuple[Array, Backward]:
+            rows = patches.gather(box.ravel(), *tile.indices)
+            return rows, lambda slopes: [NUMBA.scatter(tile, slopes)]
+
+        return _outside(work, image[tile.box])
+
+    def scatter_votes(
+        self,
+        tile: Tile,
+        residuals: Any,
+        noise: Any,
+        factors: Any,
+        window: Any,
+        bends: Any,
+        limit: float,
+    ) -> Any:
+        def work(*arrays: Any) -> tuple[Array, Backward]:
+            back = partial(gradients.scatter_votes, *arrays, limit, *tile.indices)
+            sums = NUMBA.scatter_votes(tile, *arrays, limit=limit)
+            return sums, lambda slopes: back(slopes.reshape(-1, 2))
+
+        return _outside(work, residuals, noise, factors, window, bends)
 
     def classify(
         self, classifier: Classifier, rows: Any, cutoff: float, activations: Any = None
     ) -> tuple[Any, Any]:
-        return self.class_weights(classifier, rows, cutoff, activations)
+        activations = rows[:, :0] if activations is None else activations
+        plain = Classifier._make(_array(one) if torch.is_tensor(one) else one for one in classifier)
+        found, log_densities = NUMBA.classify(plain, _array(rows), cutoff, _array(activations))
 
-    def blend(self, memberships: Any, rows: Any, means: Any, matrices: Any) -> Any:
-        return _Blend.apply(memberships, rows, means, matrices)
+        def work(coordinates: Array, activations: Array, *tables: Array) -> tuple[Array, Backward]:
+            def back(slopes: Array) -> Sequence[Array]:
+                slopes = gradients.softmax(len(rows), found.members, found.weights, cutoff, slopes)
+                return gradients.logits(
+                    coordinates, activations, plain.rank, *tables, *found[:2], slopes
+                )
+
+            return found.weights, back
+
+        coordinates = self.product(rows - classifier.centre, classifier.basis.T)
+        weights = _outside(work, coordinates, activations, *classifier[-3:])
+        return found._replace(weights=weights), log_densities
+
+    def blend(self, memberships: Any, rows: Any, maps: Any) -> Any:
+        def work(rows: Array, weights: Array, *tables: Array) -> tuple[Array, Backward]:
+            sparse = Memberships(*memberships[:2], weights)
+            back = partial(gradients.blend, rows, *sparse, *tables)
+            return NUMBA.blend(sparse, rows, Maps(*tables)), back
+
+        return _outside(work, rows, memberships.weights, *maps)
 
     def average(self, memberships: Any, count: int, values: Any) -> Any:
-        return self.product(values.T, memberships).T
+        def work(weights: Array, values: Array) -> tuple[Array, Backward]:
+            sparse = Memberships(*memberships[:2], weights)
+            return NUMBA.average(sparse, count, values), partial(gradients.average, *sparse, values)
+
+        return _outside(work, memberships.weights, values)
 
 
 def _use_one_thread() -> Callable[[], None]:

@@ -1,7 +1,7 @@
 """From a patch's coordinates to its class weights. Left to itself, autograd would keep and revisit
 several copies of the large arrays in between."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -28,7 +28,6 @@ class Logits(torch.autograd.Function):
         levels: Tensor,
         level_coefficients: Tensor,
         rank: int,
-        product: Callable[[Tensor, Tensor], Tensor],
     ) -> Tensor:
         features = coordinates.new_empty(coefficients.shape[1], coordinates.shape[1])
         for i, rows in _product_rows(rank):
@@ -39,14 +38,14 @@ class Logits(torch.autograd.Function):
             features[first : first + len(part)] = part
             first += len(part)
         gaps = coordinates[0] - levels[:, None]
-        saved.parts = coordinates, features, coefficients, gaps, level_coefficients, rank, product
-        return product(coefficients, features).addcmul_(level_coefficients[:, None] * gaps, gaps)
+        saved.parts = coordinates, features, coefficients, gaps, level_coefficients, rank
+        return (coefficients @ features).addcmul_(level_coefficients[:, None] * gaps, gaps)
 
     @staticmethod
     def backward(saved: Any, *slopes: Tensor) -> tuple[Tensor | None, ...]:
-        coordinates, features, coefficients, gaps, level_coefficients, rank, product = saved.parts
+        coordinates, features, coefficients, gaps, level_coefficients, rank = saved.parts
         size, pairs = len(coordinates), rank * (rank + 1) // 2
-        in_features = product(coefficients.T, slopes[0])
+        in_features = coefficients.T @ slopes[0]
         in_squares, in_coordinates, _, in_heard = in_features[pairs:].tensor_split(
             [size - rank, 2 * size - rank, 2 * size - rank + 1]
         )
@@ -57,8 +56,8 @@ class Logits(torch.autograd.Function):
         moments = slopes[0] * gaps
         in_coordinates[0] += 2 * level_coefficients @ moments
         in_levels = -2 * level_coefficients * moments.sum(1)
-        in_tables = product(slopes[0], features.T), in_levels, moments.mul_(gaps).sum(1)
-        return in_coordinates, in_heard, *in_tables, None, None
+        in_tables = slopes[0] @ features.T, in_levels, moments.mul_(gaps).sum(1)
+        return in_coordinates, in_heard, *in_tables, None
 
 
 class SparseSoftmax(torch.autograd.Function):
