@@ -31,8 +31,8 @@ test-deepinv:
 benchmark: .venv/has-benchmarks
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(CASE) --data $(DATA)
 
-priors: .venv/has-torch
-	$(BIN)/python recipes/shipped_priors.py --data $(DATA)
+priors: .venv/has-benchmarks
+	$(BIN)/python -m recipes.shipped_priors --data $(DATA)
 
 noise-network: .venv/has-benchmarks
 	$(BIN)/python -m recipes.noise_network --data $(DATA)

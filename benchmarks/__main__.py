@@ -44,6 +44,7 @@ CASES = {
     "own-part": "real_scans:own_part",
     "htc": "real_scans:htc",
     "implicit": "report:implicit",
+    "implicit-bsd68": "report:implicit_textured",
     "deblur": "inverse:deblur",
     "inpaint": "inverse:inpaint",
     "store": "large:store",

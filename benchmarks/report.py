@@ -34,8 +34,8 @@ def at_its_best(prior, noisy, photos):
     return best_strength(method, noisy, photos, span=8)
 
 
-def implicit(setup: Setup) -> None:
-    photos = setup.images("photos/set12")
+def implicit(setup: Setup, folder: str = "photos/set12") -> None:
+    photos = setup.images(folder)
     noisy = [add_noise(photo, NOISE, seed) for seed, photo in enumerate(photos)]
     _, bm3d_time = run_all(partial(bm3d, sigma_psd=NOISE), noisy)
     row = table("Prior", "Strength", "RMSE", "Most iterations", "Speed against BM3D")
@@ -54,6 +54,9 @@ def implicit(setup: Setup) -> None:
     pairwise += [pf.QGGMRF(2, 1, c) for c in (0.5, 1.5, 5)] + [pf.QGGMRF(2, 1.2, 0.5)]
     for prior in pairwise:
         row(prior, "best", f"{at_its_best(prior, noisy, photos)[0]:.2f}", "", "")
+
+
+implicit_textured = partial(implicit, folder="photos/bsd68")
 
 
 def figures(setup: Setup) -> None:

@@ -1,24 +1,37 @@
 """Rebuild the shipped priors from freely licensed images.
 
-python recipes/shipped_priors.py --data ../shared/data [NAME ...]
+python -m recipes.shipped_priors --data ../shared/data [NAME ...]
 
-Tuning keeps a checkpoint in the working folder, so the same command resumes after an interruption.
+Each step keeps its result in the `--work` folder, so the same command resumes. Delete that folder
+after a change to a recipe.
 """
 
 import argparse
+import math
+import pickle
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
 from scipy import ndimage
 
 import priorfield as pf
+from priorfield.estimator.tensors.host import tuning_engine
 from priorfield.images.fill import fill_gaps
 from priorfield.learning.em import fit_mixture
+from priorfield.learning.examples import Batches
 from priorfield.learning.sampling import flip_and_turn, sample_patches
+from priorfield.learning.tuning import Budget, Run
+from priorfield.learning.tuning_examples import read_examples
+from priorfield.planning.devices import checked_device
 from priorfield.priors.loading import SHIPPED
+from priorfield.support.outputs import whole_file
 from priorfield.support.threads import using_threads
+from recipes import implicit_tuning
+from recipes.zoo_pairs import pairs
 
 CT_CREDITS = (
     "The Cancer Imaging Archive (Clark et al., J. Digit. Imaging 26, 1045, 2013): "
@@ -142,13 +155,23 @@ def photo_prior(
 
 
 def photo(data: Path) -> tuple[pf.GMMRF, list[pf.Image]]:
-    rng = np.random.default_rng(0)
-    greys = [
-        shrunk(one @ rng.dirichlet((3, 6, 1.5), 1).T.astype(np.float32), zoom)
-        for one in photos(data)
-        for zoom in ZOOMS
-    ]
-    return photo_prior(greys, 7, 192)
+    """There are few photos, so each is seen at many zooms, angles and tones."""
+    rng, greys = np.random.default_rng(0), []
+
+    def grey(one: np.ndarray) -> np.ndarray:
+        toned = 255 * (one / 255) ** rng.lognormal(0, 0.2)
+        return np.float32(toned @ rng.dirichlet((3, 6, 1.5), 1).T)
+
+    for one in photos(data):
+        greys += [shrunk(grey(one), zoom) for zoom in ZOOMS]
+        for zoom in ZOOMS[2::2]:
+            turned = ndimage.rotate(grey(one), rng.uniform(0, 90), reshape=False, mode="mirror")
+            greys.append(shrunk(turned, zoom))
+        for zoom in rng.uniform(1.5, 5, 2):
+            half, side = shrunk(grey(one), 0.5), round(260 / zoom)
+            top, left = rng.integers(np.subtract(half.shape[:2], side))
+            greys.append(shrunk(half[top : top + side, left : left + side], zoom))
+    return photo_prior(greys, 8, 192)
 
 
 def photo_rgb(data: Path) -> tuple[pf.GMMRF, list[pf.Image]]:
@@ -158,40 +181,69 @@ def photo_rgb(data: Path) -> tuple[pf.GMMRF, list[pf.Image]]:
 
 
 def photo_implicit(data: Path) -> pf.Prior:
-    halves = [shrunk(one @ LUMA, 0.5)[..., 0] for one in photos(data)]
-    settings = {"patch": 3, "components": 96, "epochs": 8, "samples": 2_000_000}
-    prior = pf.train(halves + [-photo for photo in halves], "implicit", augment=True, **settings)
+    greys = [shrunk(one @ LUMA, zoom)[..., 0] for one in photos(data) for zoom in (0.5, 0.35, 0.25)]
+    settings = {"patch": 5, "components": 48, "epochs": 6, "samples": 600_000}
+    prior = pf.train(greys + [-grey for grey in greys], "implicit", augment=True, **settings)
     prior.span, prior.credits = 220.0, PHOTO_CREDITS
-    return prior
+    return implicit_tuning.tuned(prior, greys, steps=1500)
 
 
-# How each mixture is learned, then its noise, passes and steps of tuning.
+class Recipe(NamedTuple):
+    learn: Callable[[Path], tuple[pf.GMMRF, list[pf.Image]]]
+    noise: tuple[float, float]
+    passes: int
+    steps: int
+    cases: int = 0
+    """From the zoo."""
+
+
 TUNED = {
-    "ct": (ct, (4, 250), 8, 8000),
-    "ct-3d": (ct_3d, (4, 250), 5, 14000),
-    "photo": (photo, (3, 120), 8, 8000),
-    "photo-rgb": (photo_rgb, (3, 120), 5, 3500),
+    "ct": Recipe(ct, (4, 250), 8, 8000),
+    "ct-3d": Recipe(ct_3d, (4, 250), 5, 14000),
+    "photo": Recipe(photo, (3, 120), 8, 8000, cases=1300),
+    "photo-rgb": Recipe(photo_rgb, (3, 120), 5, 3500),
 }
+ZOO_SHARE = 0.2  # of the batches
 
 
-def build(name: str, data: Path, device: str | None) -> pf.Prior:
+def kept[Made](path: Path, make: Callable[[], Made]) -> Made:
+    if not path.exists():
+        with whole_file(path, overwrite=True) as draft:
+            draft.write_bytes(pickle.dumps(make()))
+    return pickle.loads(path.read_bytes())
+
+
+def build(name: str, data: Path, work: Path, device: str, steps: int | None) -> pf.Prior:
     if name == "photo-implicit":
         return photo_implicit(data)
-    learn, noise, passes, steps = TUNED[name]
-    prior, images = learn(data)
-    settings = {"noise": noise, "passes": passes, "steps": steps, "device": device, "threads": 1}
-    prior = pf.tune(prior, images, augment=True, checkpoint=f"{name}.checkpoint", **settings)
-    if name in ("ct", "photo"):  # a tenth faster, for 0.1 to 0.3% more error
-        prior.schedule = replace(prior.schedule, cutoff=0.16)
-    return compact(prior)
+    recipe = TUNED[name]
+    prior, images = kept(work / f"{name}.start", lambda: recipe.learn(data))
+    clean = read_examples(prior, images, None, [])
+    noisy = kept(
+        work / f"{name}.pairs",
+        lambda: [
+            one for n in range(recipe.cases) for one in pairs(data, n, prior.patch, prior.span)
+        ],
+    )
+    sizes = np.array([one.valid.size for one in clean])
+    shares = [*(1 - ZOO_SHARE) * sizes / sizes.sum(), *(ZOO_SHARE / len(noisy) for _ in noisy)]
+    batches = Batches(clean + noisy, prior.patch, recipe.noise, True, prior.span, shares)
+    with using_threads(1), tuning_engine(checked_device(device)) as engine:
+        run = Run(prior, batches, engine, recipe.passes, seed=0)
+        run.finish(Budget(math.inf, steps or recipe.steps), work / f"{name}.checkpoint")
+        return compact(run.model.prior().with_channel_axis(prior.channel_axis))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[*TUNED, "photo-implicit"], metavar="NAME")
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--device")
-    arguments = parser.parse_args()
-    for name in arguments.names:
-        build(name, arguments.data, arguments.device).save(SHIPPED / f"{name}.npz", overwrite=True)
-        print(f"Wrote {name}", flush=True)
+    parser.add_argument("--work", type=Path, default=Path("build/priors"))
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--steps", type=int, help="for a trial, which stays in the work folder")
+    given = parser.parse_args()
+    given.work.mkdir(parents=True, exist_ok=True)
+    for name in given.names:
+        path = (given.work if given.steps else SHIPPED) / f"{name}.npz"
+        build(name, given.data, given.work, given.device, given.steps).save(path, overwrite=True)
+        print(f"Wrote {path}", flush=True)

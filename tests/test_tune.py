@@ -31,6 +31,12 @@ def tuned(start, bricks):
     return pf.tune(start, bricks, steps=60, **QUICK)
 
 
+@pytest.fixture(scope="module")
+def scaled(start, bricks):
+    """With passes at three scales."""
+    return pf.tune(start, bricks, steps=60, **QUICK | {"passes": 7, "augment": True})
+
+
 def error(prior):
     unseen = pictures.brick()[:128, 256:384]
     return rmse(pf.denoise(noisy(unseen, 20), prior=prior, noise=20), unseen)
@@ -104,7 +110,8 @@ def test_volumes_and_channels_can_be_tuned(rng, patch, shape, axis):
     assert rmse(restored, image) < 1.3
 
 
-def test_the_fast_gradients_are_those_of_plain_pytorch(tuned, bricks, rng, monkeypatch):
+@pytest.mark.parametrize("seed", range(4))
+def test_the_fast_gradients_are_those_of_plain_pytorch(scaled, bricks, seed, monkeypatch):
     from priorfield.estimator.tensors import engine
     from priorfield.estimator.tensors.host import HostEngine
     from priorfield.learning.examples import Batches, Example
@@ -125,7 +132,7 @@ def test_the_fast_gradients_are_those_of_plain_pytorch(tuned, bricks, rng, monke
             weights = ((logits - logits.amax(0)).exp() - cutoff).relu()
             return weights / weights.sum(0), None
 
-    tuned = tuned.rescaled(1)
+    tuned, rng = scaled.rescaled(1), np.random.default_rng(seed)
     tuned.schedule = replace(tuned.schedule, rank=7)
     example = Example(bricks[0][None], np.ones((1, 64, 128), bool))
     batch = Batches([example], tuned.patch, (20, 20), False, None).draw(rng, (24, 24), 2)
@@ -181,3 +188,22 @@ def test_pairs_that_cannot_be_meant_are_refused(head):
     for cause, images in mistakes.items():
         with pytest.raises(ValueError, match=cause):
             pf.tune("ct", images, steps=1)
+
+
+def test_passes_at_several_scales_are_tuned_and_saved(start, scaled, tmp_path):
+    assert [one.scale for one in scaled.schedule.passes] == [1, 1, 2, 4, 2, 1, 1]
+    assert np.abs(scaled.schedule.tuning.window_weights).max() > 0.01
+    scaled.save(tmp_path / "scaled.npz")
+    assert error(pf.load_prior(tmp_path / "scaled.npz")) == error(scaled) < 0.98 * error(start)
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (5, 31), (2, 13, 9)])
+def test_an_image_too_small_for_the_coarse_passes_is_still_denoised(scaled, shape):
+    y = noisy(np.full(shape, 100.0), 20)
+    assert rmse(pf.denoise(y, prior=scaled, noise=20, effort="best"), 100) < 0.7 * rmse(y, 100)
+
+
+def test_both_engines_agree_at_several_scales(scaled, bricks):
+    y, noise = noisy(bricks[0][:61, :83], 20), pf.Noise(20, np.linspace(0.5, 2, 83))
+    ours, theirs = (pf.denoise(y, prior=scaled, noise=noise, device=one) for one in (None, "cpu"))
+    assert rmse(ours, theirs) < 0.02

@@ -1,7 +1,7 @@
 """What a GM-MRF offers a solver, beyond its surrogate."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from priorfield.noise.spectrum import Correlation, PatchCovariance
 from priorfield.support.arrays import Array
 from priorfield.support.progress import track
 
+_MOST_READY = 4
 _MIRRORS = (), (-1,), (-2,), (-2, -1)
 # ADMM starts with one cheap pass a turn. After the first share of its turns it uses the tuned
 # passes of effort="fast", and after the second, all of them.
@@ -50,6 +51,13 @@ class Denoiser:
     mixture: Mixture | None = None
     """The one that filters, once it has been adapted to an image."""
     scale: Scale = Scale()  # noqa: RUF009  (a tuple)
+    _ready: dict[tuple[float, bytes], Estimator] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+    """For the first few noises, since a plan meets the same in every frame and block."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_ready": {}}
 
     @property
     def is_tuned(self) -> bool:
@@ -77,16 +85,24 @@ class Denoiser:
         noise = sigma**2 * covariance(1)
         return replace(self, mixture=mixture_for(self.prior, y, valid, noise, levels, self.effort))
 
+    def _estimator(self, covariance: PatchCovariance, sigma: float) -> Estimator:
+        key, prior = (sigma, covariance(1).tobytes()), self.prior
+        if (ready := self._ready.get(key)) is None:
+            count = prior.schedule.fast_passes if self.effort == "fast" else None
+            mixture, passes = (
+                self.mixture or filtering_mixture(prior),
+                prior.schedule.passes[:count],
+            )
+            ready = Estimator.prepared(prior, mixture, covariance, sigma, passes)
+            if len(self._ready) < _MOST_READY:
+                self._ready[key] = ready
+        return ready
+
     def __call__(
         self, y: Array, covariance: PatchCovariance, sigma: float, levels: Array | None
     ) -> Array:
         """By the prior's own schedule. The best effort averages four variants of it."""
-        engine, prior = current_engine(), self.prior
-        mixture = self.mixture or filtering_mixture(prior)
-        passes = prior.schedule.passes[
-            : prior.schedule.fast_passes if self.effort == "fast" else None
-        ]
-        estimator = Estimator.prepared(prior, mixture, covariance, sigma, passes)
+        engine, prior, estimator = current_engine(), self.prior, self._estimator(covariance, sigma)
         noisy = engine.array(y, "float32")
         uneven = None if levels is None else engine.array(levels, "float32")
 
@@ -97,7 +113,7 @@ class Denoiser:
                 return covariance(scale)[np.ix_(*[mirror_order(prior, mirror)] * 2)]
 
             alike = not mirror or np.allclose(turned(1), covariance(1))
-            own = estimator if alike else Estimator.prepared(prior, mixture, turned, sigma, passes)
+            own = estimator if alike else self._estimator(turned, sigma)
             return own.mirrored(mirror)(engine, noisy, uneven, shift)
 
         count = len(_MIRRORS) if self.effort == "best" else 1

@@ -21,7 +21,7 @@ def run_pass(
     context: Array | None,
     cutoff: float,
 ) -> tuple[Array, Array]:
-    """The change to the estimate, and the `context` (cells, features) with this pass's features added.
+    """The estimate's change, and the `context` (cells, features) plus this pass's features.
 
     `levels` gives each pixel's noise as a multiple of `sigma`, where that varies. A widened mixture
     for each level would take too long. So each patch's detail is divided by its level, which is the

@@ -9,7 +9,7 @@ import numpy as np
 
 from priorfield.estimator.adaptation import adapted
 from priorfield.estimator.classifier import principal_basis
-from priorfield.estimator.engine import NUMBA, Engine
+from priorfield.estimator.engine import NUMBA, Engine, Maps
 from priorfield.estimator.filtering import run_pass
 from priorfield.estimator.mixture import Mixture
 from priorfield.estimator.model import MixturePrior
@@ -93,10 +93,17 @@ class Estimator:
     ) -> Estimator:
         noises = {scale: noise(scale) for scale in {one.scale for one in passes}}
 
+        owners = [turn for turn, one in enumerate(passes) if not one.reuses]
+
+        def make_maps(turn: int) -> Maps:
+            return widening.maps(turn, passes[turn], noises[passes[turn].scale])
+
+        maps = dict(zip(owners, engine.map(make_maps, owners), strict=True))
+
         def make(turn: int) -> PassFilter:
-            return widening(
-                turn, passes[turn], noises[passes[turn].scale], feeds_next=turn + 1 < len(passes)
-            )
+            one, feeds_next = passes[turn], turn + 1 < len(passes)
+            owner = max(n for n in owners if n <= turn and passes[n].scale == one.scale)
+            return widening(turn, one, noises[one.scale], maps[owner], feeds_next)
 
         return cls(prior, passes, list(engine.map(make, range(len(passes)))), prior.schedule.stride)
 

@@ -34,6 +34,8 @@ class Pass(NamedTuple):
     """Pixels from one of a patch's rows or columns to the next. Above 1, it sees coarser noise."""
     scale: int = 1
     """The pass filters the image shrunk by this factor, and its change is enlarged again."""
+    reuses: bool = False
+    """Whether it takes the filters of the last pass at its scale. It still classifies afresh."""
 
 
 class Tuning(NamedTuple):
@@ -114,6 +116,9 @@ class Schedule:
             for name in ("width", "temperature", "taper"):
                 if not 1e-6 <= positive(getattr(one, name), f"a pass's {name}") <= 1e9:
                     raise ValueError(f"a pass's {name} must be from 1e-6 to 1e9: {one}")
+        for turn, one in enumerate(self.passes):
+            if one.reuses and one.scale not in {other.scale for other in self.passes[:turn]}:
+                raise ValueError(f"the first pass at a scale has no filters to reuse: {one}")
         if self.tuning is not None:
             sizes = len(self.passes), *self.tuning.means.shape, self.tuning.class_features.shape[-1]
             if (

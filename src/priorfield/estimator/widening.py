@@ -70,18 +70,21 @@ class Widening:
         self._centre = engine.array(weights @ tuning.means, "float32")
         self._deviations = tuning.means - self._centre
         self._means = self._deviations @ tuning.basis.T / sigma
-        half_turned = engine.product(self._covariances, tuning.basis.T)
-        turned = engine.product(half_turned.mT, tuning.basis.T)
-        self._tables = {"float64": (self._covariances, *self._split(turned))}
+        self._tables: dict[str, tuple[Array, ...]] = {
+            "float64": (self._covariances, *self._split(self._covariances))
+        }
         self._tables["float32"] = tuple(
             engine.array(one, "float32") for one in self._tables["float64"]
         )
         self._radii = engine.array(_squared_radii(prior.patch, prior.channels), "float32")
 
     def _split(self, covariances: Array) -> tuple[Array, Array]:
-        """Those of the joint coordinates, and the variances of the others."""
-        rank = self._prior.schedule.rank
-        return covariances[..., :rank, :rank], covariances.diagonal(0, -2, -1)[..., rank:]
+        """In the basis: those of the joint coordinates, and the variances of the others."""
+        engine, rank = self._engine, self._prior.schedule.rank
+        basis = self._tuning.basis
+        half_turned = engine.product(covariances, basis.T)
+        joint = engine.product(half_turned[..., :rank].mT, basis[:rank].T)
+        return joint, (half_turned * basis.T).sum(axis=1)[:, rank:]
 
     def _coarse_noise(self, noise: Array) -> Array:
         """White within a plane, with the power that the noise has at low frequencies."""
@@ -90,7 +93,7 @@ class Widening:
         return np.einsum("apcbqd,rs->arcbsd", powers, np.eye(pixels) / pixels).reshape(noise.shape)
 
     def _dtype(self, noise: Array) -> str:
-        """Only where the noise is faint beside the classes do the inverses need double precision."""
+        """Only noise that is faint beside the classes needs inverses in double precision."""
         is_single = self._engine.xp is not np or (
             self._largest < _SINGLE_CONDITION * np.linalg.eigvalsh(noise)[0]
         )
@@ -100,7 +103,7 @@ class Widening:
         self, noise: Array, dtype: str, variances: Array, log_weights: Array, temperature: float
     ) -> Classifier:
         engine, basis, (_, joint, others) = self._engine, self._tuning.basis, self._tables[dtype]
-        joint_noise, other_noise = self._split(basis @ noise @ basis.T)
+        joint_noise, other_noise = self._split(noise[None])
         others = others + variances[:, None] * other_noise
         precisions, logs = engine.invert(joint + variances[:, None, None] * joint_noise)
         return Classifier.build(
@@ -113,12 +116,26 @@ class Widening:
             engine.xp,
         )
 
-    def __call__(self, turn: int, settings: Pass, noise: Array, feeds_next: bool) -> PassFilter:
+    def _seen(self, settings: Pass, noise: Array) -> tuple[Array, str]:
+        """The noise as that pass takes it, in the precision that it needs."""
+        dtype = self._dtype(noise)
+        noise = noise if settings.spacing == 1 else self._coarse_noise(noise)
+        return self._engine.array(noise, dtype), dtype
+
+    def maps(self, turn: int, settings: Pass, noise: Array) -> Maps:
         """The noise's covariance over a patch is `sigma^2 noise`."""
+        engine, (noise, dtype) = self._engine, self._seen(settings, noise)
+        factors = engine.xp.exp(-2 * self._tuning.classes[turn, :, 2]) / settings.width**2
+        filters = engine.noise_filters(self._tables[dtype][0], engine.array(factors, dtype), noise)
+        return engine.tables(engine.maps(engine.array(self._deviations, dtype), filters), "float32")
+
+    def __call__(
+        self, turn: int, settings: Pass, noise: Array, maps: Maps, feeds_next: bool
+    ) -> PassFilter:
         engine, xp, tuning = self._engine, self._engine.xp, self._tuning
-        bias, to_classify, to_filter, vote, share, step = tuning.classes[turn].T
-        dtype, sigma = self._dtype(noise), self._sigma * math.sqrt(noise.diagonal().mean())
-        noise = engine.array(noise if settings.spacing == 1 else self._coarse_noise(noise), dtype)
+        bias, to_classify, _, vote, share, step = tuning.classes[turn].T
+        sigma = self._sigma * math.sqrt(noise.diagonal().mean())
+        noise, dtype = self._seen(settings, noise)
         classifier = self._classifier(
             noise,
             dtype,
@@ -126,9 +143,7 @@ class Widening:
             self._log_weights + bias,
             settings.temperature,
         )
-        precisions = engine.array(xp.exp(-2 * to_filter) / settings.width**2, dtype)
-        filters = engine.noise_filters(self._tables[dtype][0], precisions, noise)
-        posterior_variances = (1 - filters.diagonal(0, -2, -1)).sum(axis=1).clip(0)
+        posterior_variances = (1 - maps.matrices.diagonal(0, -2, -1)).sum(axis=1).clip(0)
         votes = xp.exp(vote) * (1 + posterior_variances) ** -settings.vote
         class_outputs = xp.stack([votes, share, settings.step + step], axis=1)
         if feeds_next:
@@ -140,7 +155,6 @@ class Widening:
             classifier = classifier._replace(coefficients=table)
             network = [one[turn - 1] for one in tables]
         window = xp.exp(tuning.windows[turn] - self._radii / (2 * settings.taper**2))
-        maps = engine.maps(engine.array(self._deviations, dtype), filters)
         made = classifier, maps, window, class_outputs, *network, settings.noisy_share, sigma
         return engine.tables(PassFilter._make(made), "float32")
 

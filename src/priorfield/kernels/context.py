@@ -12,7 +12,10 @@ def residual_convolution(context: Array, taps: Array, offset: Array, reach: int)
     """`context` plus a 3x3 convolution of its positive part, with zeros beyond its edges."""
     planes, rows, columns, features = context.shape
     line = (columns + 2 * reach) * features
-    padded, matrix = aligned_zeros(rows + 2 * reach, line, taps), aligned_zeros(*taps.shape, taps)
+    padded, matrix = (
+        aligned_zeros(rows + 2 * reach, line, taps),
+        aligned_zeros(len(taps), features, taps),
+    )
     matrix += taps
     corners = every(line, rows)[:, None] + every(features, columns)
     steps = every(reach * line, 3)[:, None, None] + every(reach * features, 3)[:, None]

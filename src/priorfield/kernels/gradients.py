@@ -33,17 +33,17 @@ def softmax(count: int, members: Array, weights: Array, cutoff: float, slopes: A
 
 @kernel
 def logits(
-    coordinates: Array,
-    activations: Array,
     rank: int,
-    coefficients: Array,
-    levels: Array,
-    level_coefficients: Array,
     starts: Array,
     members: Array,
     slopes: Array,
+    coordinates: Array,
+    activations: Array,
+    coefficients: Array,
+    levels: Array,
+    level_coefficients: Array,
 ) -> tuple[Array, Array, Array, Array, Array]:
-    """In the first five arrays. `coordinates` are (patches, size)."""
+    """In the last five arrays. `coordinates` are (patches, size)."""
     (count, size), (classes, length) = coordinates.shape, coefficients.shape
     in_coordinates, in_activations = np.zeros_like(coordinates), np.empty_like(activations)
     in_coefficients, in_levels = np.zeros_like(coefficients), np.zeros((2, classes), slopes.dtype)

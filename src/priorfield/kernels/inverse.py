@@ -59,7 +59,7 @@ def noise_filters(covariances: Array, factors: Array, noise: Array) -> Array:
     count, size, _ = covariances.shape
     filters = aligned_zeros(count * size, size, noise).reshape(count, size, size)
     work, pivot_row = _workspace(noise)
-    padded, product = aligned_zeros(*work.shape, noise), aligned_zeros(*work.shape, noise)
+    padded, product = _workspace(noise)[0], _workspace(noise)[0]
     padded[:, :size] = noise
     is_white = (noise == np.eye(size)).all()
     for k in range(count):

@@ -20,15 +20,15 @@ LANES = 16
 
 _ROWS = 6
 _CACHE_LINE = 64  # bytes
-_FEATURES = config.CPU_FEATURES
+_FEATURES = vars(config)["CPU_FEATURES"]  # Numba may be told of another processor
 if _FEATURES is None:
     _FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
-# So many columns of float32 in each of those rows fill three quarters of the vector registers.
-_WIDEST = 4 * LANES if "+avx512f" in _FEATURES else LANES
+# So many bytes in each of those rows fill three quarters of the vector registers.
+_WIDEST = _CACHE_LINE * (4 if "+avx512f" in _FEATURES else 1)
 
 
-def _tile(width: int) -> Any:
-    """`add_products` for `_ROWS` rows from `first`, and `width` columns from `column`."""
+def _tile(room: int) -> Any:
+    """`add_products` for `_ROWS` rows from `first`, and `room` bytes of each from `column`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         *arrays, first, column = arguments
@@ -36,6 +36,7 @@ def _tile(width: int) -> Any:
             context.make_array(kind)(context, builder, value)
             for kind, value in zip(signature.args, arrays, strict=False)
         )
+        width = 8 * room // signature.args[0].dtype.bitwidth
         vector, index = ir.VectorType(left.data.type.pointee, width), first.type
         flags = "contract", "nsz"
 
@@ -76,13 +77,14 @@ def _tile(width: int) -> Any:
     @intrinsic
     def tile(_, left, starts, steps, right, bias, factors, out, targets, first, column):  # type: ignore[no-untyped-def]
         arrays = left, starts, steps, right, bias, factors, out, targets
-        if all(one.layout == "C" for one in arrays):
+        is_one_type = len({one.dtype for one in (left, right, bias, factors, out)}) == 1
+        if is_one_type and all(one.layout == "C" for one in arrays):
             return types.void(*arrays, types.intp, types.intp), generate
 
     return tile
 
 
-_wide, _half, _narrow = _tile(_WIDEST), _tile(2 * LANES), _tile(LANES)
+_wide, _half, _narrow = _tile(_WIDEST), _tile(2 * _CACHE_LINE), _tile(_CACHE_LINE)
 
 
 @kernel
@@ -98,19 +100,20 @@ def add_products(
 ) -> None:
     """`out[targets[i] + j] += factors[i] (bias[j] + sum_k left[starts[i] + steps[k]] right[k, j])`.
 
-    The places in `left` and `out` are those of the flat arrays.
+    The places in `left` and `out` are those of the flat arrays. None is checked.
     """
     columns, column = bias.size, 0
     while column < columns:
-        room = min(columns - column, _WIDEST)
+        room = min((columns - column) * out.itemsize, _WIDEST)
+        room -= _CACHE_LINE * (room == 3 * _CACHE_LINE)
         for first in range(0, starts.size, _ROWS):
             if room == _WIDEST:
                 _wide(left, starts, steps, right, bias, factors, out, targets, first, column)
-            elif room >= 2 * LANES:
+            elif room > _CACHE_LINE:
                 _half(left, starts, steps, right, bias, factors, out, targets, first, column)
             else:
                 _narrow(left, starts, steps, right, bias, factors, out, targets, first, column)
-        column += 2 * LANES if room == 3 * LANES else room
+        column += room // out.itemsize
 
 
 @kernel

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.fft
 
-from priorfield.noise.spectrum import Correlation, PatchCovariance, autocorrelation
+from priorfield.learning.simulation import faint_things, random_noise
+from priorfield.noise.spectrum import PatchCovariance
 from priorfield.support.arrays import Array, Shape
 
 
@@ -18,6 +18,7 @@ class Example(NamedTuple):
 
     clean: Array
     valid: Array
+    """Or, in a batch, how much each pixel's error counts."""
     noisy: Array | None = None
     levels: Array | None = None
     """Of the noise, as multiples of `sigma`, if it is uneven."""
@@ -48,19 +49,31 @@ class Batches:
     augment: bool
     span: float | None
     """The range of a prior in any unit, whose fit to an image is never exact."""
+    shares: Sequence[float] | None = None
+    """Of the crops, for each example; by default, in proportion to its size."""
+
+    @cached_property
+    def _chances(self) -> tuple[Array, Array]:
+        """Among all examples, and among the clean ones."""
+        shares = np.array(self.shares or [example.valid.size for example in self.examples])
+        clean = shares * [example.noisy is None for example in self.examples]
+        return shares / shares.sum(), clean / (clean.sum() or 1)
 
     def draw(self, rng: np.random.Generator, crop: Shape, count: int) -> Example:
-        sizes = np.array([example.valid.size for example in self.examples])
-        sources = [self.examples[n] for n in rng.choice(len(sizes), count, p=sizes / sizes.sum())]
-        if sources[0].noisy is not None:
-            sources = sources[:1] * count  # a batch has one noise
+        """A batch has one noise, so a pair gives one crop that is `count` times as large."""
+        first = self.examples[rng.choice(len(self.examples), p=self._chances[0])]
+        if first.noisy is None:
+            others = rng.choice(len(self.examples), count - 1, p=self._chances[1])
+            sources = [first, *(self.examples[n] for n in others)]
+        else:
+            sources, crop = [first], (*crop[:-2], *(round(n * count**0.5) for n in crop[-2:]))
         crop = tuple(np.min([crop, *(one.valid.shape[-len(crop) :] for one in sources)], axis=0))
         crops = [self._crop(source, crop, rng) for source in sources]
         stacks = [
             None if parts[0] is None else np.stack(parts, axis=1)
             for parts in zip(*(one[:4] for one in crops), strict=True)
         ]
-        batch = Example(*stacks, *sources[0][4:])  # type: ignore[arg-type]
+        batch = Example._make([*stacks, *first[4:]])
         return batch if batch.noisy is not None else self._with_noise(batch, rng)
 
     def _crop(self, source: Example, crop: Shape, rng: np.random.Generator) -> Example:
@@ -86,32 +99,19 @@ class Batches:
         return chosen
 
     def _with_noise(self, batch: Example, rng: np.random.Generator) -> Example:
-        shape = batch.clean.shape
         low, high = np.log(self.sigmas)
         sigma = math.exp(low + (high - low) * rng.beta(3, 3))
-        noise = rng.standard_normal(shape, np.float32)
-        correlation, scales = Correlation(), np.ones(len(noise))
-        if rng.random() < 0.35:
-            spectrum = _random_spectrum(shape[-2:], rng)
-            noise = scipy.fft.ifft2(scipy.fft.fft2(noise) * np.sqrt(spectrum)).real
-            correlation = Correlation((autocorrelation(spectrum, shape),))
-            scales = rng.lognormal(0, 0.2 * (len(noise) > 1), len(noise))
-            if len(self.patch) > 2:
-                # Overlapping slices share their noise.
-                share = rng.uniform(0, 1)
-                noise = (noise + share * np.roll(noise, 1, axis=-3)) / math.hypot(1, share)
-                correlation = Correlation(correlation.planes, (share / (1 + share**2),))
-        noisy = batch.clean + sigma * (noise.T * scales).T.astype(np.float32)
-        covariance = partial(correlation.covariance, self.patch, scales)
-        return batch._replace(noisy=noisy, sigma=sigma, covariance=covariance)
-
-
-def _random_spectrum(shape: Shape, rng: np.random.Generator) -> Array:
-    """Mostly as filtered back-projection leaves it: a ramp under a window of any width."""
-    frequency = np.hypot.outer(*map(scipy.fft.fftfreq, shape))
-    ramp = (frequency + rng.uniform(0.005, 0.05)) ** min(rng.uniform(-0.3, 1.6), 1)
-    powers = ramp * np.exp(-((frequency * rng.uniform(0, 5.5)) ** 2))
-    return (powers / powers.mean()).astype(np.float32)
+        noise = random_noise(batch.clean.shape, len(self.patch) > 2, rng)
+        things, attention = faint_things(batch.clean.shape, noise.spectrum, rng)
+        clean = batch.clean + sigma * things
+        return Example(
+            clean,
+            batch.valid * attention,
+            clean + sigma * noise.values,
+            noise.levels,
+            sigma * noise.misjudged,
+            partial(noise.correlation.covariance, self.patch, noise.scales),
+        )
 
 
 def split(examples: Sequence[Example], patch: Shape) -> tuple[list[Example], list[Example]]:

@@ -46,10 +46,10 @@ class Run:
     ) -> None:
         start = copy.copy(prior.with_channel_axis(0))
         # What has been tuned before needs only short steps.
-        self._pace = 1.0 if prior.schedule.tuning is None else 0.25
+        self._pace = 0.7 if prior.schedule.tuning is None else 0.25
         if prior.schedule.tuning is None:
             start.schedule = first_schedule(prior, passes, np.random.default_rng(seed))
-        mirrored = batches.augment and batches.examples[0].noisy is None
+        mirrored = batches.augment and any(one.noisy is None for one in batches.examples)
         start.schedule = replace(start.schedule, symmetric=mirrored)
         self._batches, self._seed, self._on_host = batches, seed, engine.device.type == "cpu"
         self._crop = crop_shape(start, 30)
@@ -137,7 +137,7 @@ def validation_error(prior: GMMRF, batches: list[Example]) -> float:
     for batch in batches:
         assert batch.noisy is not None and batch.covariance is not None
         noise = batch.sigma**2 * batch.covariance(1)
-        mixture = mixture_for(prior, batch.noisy, batch.valid, noise, batch.levels, "balanced")
+        mixture = mixture_for(prior, batch.noisy, batch.valid > 0, noise, batch.levels, "balanced")
         passes = prior.schedule.passes
         estimator = Estimator.prepared(prior, mixture, batch.covariance, batch.sigma, passes)
         logs.append(log_error(estimator(NUMBA, batch.noisy, batch.levels), batch, np))

@@ -15,7 +15,6 @@ from priorfield.images.patches import full_window
 from priorfield.learning.examples import Example
 from priorfield.learning.training_images import Source, as_sources, open_all
 from priorfield.planning.choose_prior import given_prior
-from priorfield.planning.measured import Piece
 from priorfield.planning.options import Options
 from priorfield.planning.posing import pose_image
 from priorfield.planning.scaling import check_scale, fitted_scale
@@ -105,12 +104,7 @@ def _with_noise(prior: GMMRF, example: Example, noisy: Image, clean: Image) -> E
     given_prior(prior, noisy.unit, has_channels=True)
     posing, (problem, _, _, known) = pose_image(noisy, Options.of())
     covariance, sigma, levels = problem.patch_noise(prior.patch, prior.channels)
-    target, valid = (
-        posing(
-            Piece(example.clean, np.ones_like(known), [None] * len(posing.weightings))
-        ).problem.y,
-        example.valid & known,
-    )
+    target, valid = posing.expected(example.clean), example.valid & known
     inner = valid[..., 2:] & valid[..., 1:-1] & valid[..., :-2]
     first, second = (np.abs(np.diff(one, 2)).sum(where=inner) for one in (problem.y, target))
     if not 0 < sigma < math.inf or first <= second:

@@ -17,28 +17,43 @@ from priorfield.learning.examples import Example
 from priorfield.priors.gm_mrf import GMMRF
 
 FEATURES = 32
+_RANK = 20
+_NEGLIGIBLE = 0.05  # of the noise; a blank scene must not count for more than any other
 _FAST_SHARE = 0.15  # of the loss, for the pass at which effort="fast" stops
 _LEARNED = Pass._fields.index("spacing")  # the settings before it
 _POSITIVE = [Pass._fields.index(name) for name in ("width", "temperature", "taper")]
 
 
+def _first_passes(count: int) -> list[Pass]:
+    """Of falling width. After the second, they go down through the scales and come up again."""
+    coarse = {5: (2,), 6: (2, 4)}.get(count, (2, 4, 2) * (count > 6))
+    shares = np.linspace(0.55, 0.3, count - len(coarse) - 1).tolist()
+    fine = [Pass(1.0, 0.95, 1.1, 0.3, 0.8)]
+    fine += [
+        Pass(share, 1.15 * share + 0.08, 1.1, 0.3, 0.8, 0.85, reuses=n > 0)
+        for n, share in enumerate(shares)
+    ]
+    dip = [
+        Pass(0.2, 0.4, 1.1, 0.3, 0.8, 0.5, scale=scale, reuses=scale in coarse[:n])
+        for n, scale in enumerate(coarse)
+    ]
+    return fine[:2] + dip + fine[2:]
+
+
 def first_schedule(prior: GMMRF, passes: int, rng: np.random.Generator) -> Schedule:
-    """Where tuning starts: passes of falling width, one coarse, and a network of no effect."""
-    stride = (max(prior.patch) + 1) // 2
-    shares = np.linspace(0.55, 0.3, passes - 1).tolist()
-    steps = [Pass(1.0, 0.95, 1.1, 0.3, 0.8)]
-    steps += [Pass(share, 1.15 * share + 0.08, 1.1, 0.3, 0.8, 0.85) for share in shares]
-    if passes > 4:
-        # A spacing that shares no factor with the stride reaches every pixel.
-        steps[passes // 2] = Pass(0.05, 0.15, 1.1, 0.3, 0.8, 0.4, spacing=3 - stride % 2)
+    """Where tuning starts, with a network of no effect."""
+    stride, steps = (max(prior.patch) + 1) // 2, _first_passes(passes)
     tuning = neutral_tuning(prior.mixture, passes, FEATURES)
     tuning = tuning._replace(
         roots=np.linalg.cholesky(prior.covariances),
         class_features=rng.normal(0, 0.3, tuning.class_features.shape),
         taps=rng.normal(0, 0.5 / math.sqrt(9 * FEATURES), tuning.taps.shape),
     )
-    fast_passes = math.ceil(3 * passes / 8)
-    return Schedule(tuple(steps), stride, 24, False, fast_passes, cutoff=0.1, tuning=tuning)
+    # The fast effort stops after the last coarse pass.
+    fast_passes = max(
+        n for n, one in enumerate(steps, 1) if one.scale > 1 or n <= (passes + 1) // 2
+    )
+    return Schedule(tuple(steps), stride, _RANK, False, fast_passes, cutoff=0.1, tuning=tuning)
 
 
 class Unrolled(torch.nn.Module):
@@ -108,4 +123,4 @@ class Unrolled(torch.nn.Module):
 def log_error(estimate: Any, batch: Example, xp: Any) -> Any:
     squares = (batch.valid * (estimate - batch.clean) / batch.sigma) ** 2
     errors = squares.swapaxes(0, 1).reshape(squares.shape[1], -1).mean(axis=1)
-    return xp.log(((errors + 1e-12) ** 0.5).mean())
+    return xp.log(((errors + _NEGLIGIBLE**2) ** 0.5).mean())

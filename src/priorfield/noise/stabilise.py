@@ -112,6 +112,10 @@ class Stabiliser:
         variances = np.sum(np.mean((even - means[:, None]) ** 2, axis=0) * chances, axis=1)
         return Response(truths, np.maximum.accumulate(means), np.sqrt(variances))
 
+    def mean(self, truth: Array) -> Array:
+        """Of its stabilised measurements."""
+        return np.interp(truth, self.response.truths, self.response.means).astype(np.float32)
+
     def inverse(self, x: Array) -> Array:
         """The values whose stabilised measurements average `x`."""
         return np.interp(x, self.response.means, self.response.truths).astype(np.float32)

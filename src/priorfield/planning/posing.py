@@ -133,6 +133,12 @@ class Posing:
         channels = [one.inverse(*part, scale) for one, *part in parts]
         return np.array(channels) if self.by_channel else channels[0]
 
+    def expected(self, truth: Array) -> Array:
+        """The mean of the problem's values, for measurements of that `truth`."""
+        parts = zip(self.weightings, *self._by_channel(truth), strict=True)
+        means = [one.stabiliser.mean(part) if one.stabiliser else part for one, part in parts]
+        return np.array(means) if self.by_channel else means[0]
+
     def _by_channel(self, *arrays: Array) -> list[list[Array]]:
         return [list(array) if self.by_channel else [array] for array in arrays]
 

@@ -69,7 +69,7 @@ def _from_shares_to_steps(passes: list[dict[str, float]]) -> None:
 
 
 def _with_even_windows(arrays: dict[str, Array]) -> None:
-    """In version 2 the network did not shape the windows, and three of its tables had other names."""
+    """In version 2 the network did not shape windows, and three of its tables had other names."""
     names = {"says": "class_features", "hears": "logit_weights", "heeds": "control_weights"}
     for old, new in names.items():
         arrays[f"tuned_{new}"] = arrays.pop(f"tuned_{old}")

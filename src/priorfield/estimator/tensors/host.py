@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from priorfield.estimator.classifier import Classifier
-from priorfield.estimator.engine import NUMBA, Maps, Memberships
+from priorfield.estimator.engine import NUMBA, Maps
 from priorfield.estimator.tensors.engine import TorchEngine, exact_products
 from priorfield.images.patches import Tile
 from priorfield.images.resampling import Taps, resample_adjoint
@@ -50,8 +50,13 @@ class HostEngine(TorchEngine):
         super().__init__(torch.device("cpu"))
 
     def product(self, left: Any, right: Any) -> Any:
+        is_wanted = left.requires_grad, right.requires_grad
+
         def work(left: Array, right: Array) -> tuple[Array, Backward]:
-            return left @ right, lambda slopes: (slopes @ right.mT, left.mT @ slopes)
+            return left @ right, lambda slopes: (
+                slopes @ right.mT if is_wanted[0] else None,
+                left.mT @ slopes if is_wanted[1] else None,
+            )
 
         if left.ndim == right.ndim:
             return _outside(work, left, right)
@@ -96,9 +101,9 @@ class HostEngine(TorchEngine):
         limit: float,
     ) -> Any:
         def work(*arrays: Any) -> tuple[Array, Backward]:
-            back = partial(gradients.scatter_votes, *arrays, limit, *tile.indices)
-            sums = NUMBA.scatter_votes(tile, *arrays, limit=limit)
-            return sums, lambda slopes: back(slopes.reshape(-1, 2))
+            inputs: Any = *arrays, limit
+            back = partial(gradients.scatter_votes, *(inputs + tile.indices))
+            return NUMBA.scatter_votes(tile, *inputs), lambda slopes: back(slopes.reshape(-1, 2))
 
         return _outside(work, residuals, noise, factors, window, bends)
 
@@ -109,12 +114,10 @@ class HostEngine(TorchEngine):
         plain = Classifier._make(_array(one) if torch.is_tensor(one) else one for one in classifier)
         found, log_densities = NUMBA.classify(plain, _array(rows), cutoff, _array(activations))
 
-        def work(coordinates: Array, activations: Array, *tables: Array) -> tuple[Array, Backward]:
+        def work(*arrays: Any) -> tuple[Array, Backward]:
             def back(slopes: Array) -> Sequence[Array]:
                 slopes = gradients.softmax(len(rows), found.members, found.weights, cutoff, slopes)
-                return gradients.logits(
-                    coordinates, activations, plain.rank, *tables, *found[:2], slopes
-                )
+                return gradients.logits(plain.rank, found.starts, found.members, slopes, *arrays)
 
             return found.weights, back
 
@@ -124,7 +127,7 @@ class HostEngine(TorchEngine):
 
     def blend(self, memberships: Any, rows: Any, maps: Any) -> Any:
         def work(rows: Array, weights: Array, *tables: Array) -> tuple[Array, Backward]:
-            sparse = Memberships(*memberships[:2], weights)
+            sparse = memberships._replace(weights=weights)
             back = partial(gradients.blend, rows, *sparse, *tables)
             return NUMBA.blend(sparse, rows, Maps(*tables)), back
 
@@ -132,8 +135,9 @@ class HostEngine(TorchEngine):
 
     def average(self, memberships: Any, count: int, values: Any) -> Any:
         def work(weights: Array, values: Array) -> tuple[Array, Backward]:
-            sparse = Memberships(*memberships[:2], weights)
-            return NUMBA.average(sparse, count, values), partial(gradients.average, *sparse, values)
+            sparse = memberships._replace(weights=weights)
+            back = partial(gradients.average, sparse.starts, sparse.members, weights, values)
+            return NUMBA.average(sparse, count, values), back
 
         return _outside(work, memberships.weights, values)
 
