@@ -15,7 +15,7 @@ ERRORS = {
     "ct-3d": {"fast": 8.881, "balanced": 7.867, "best": 7.802},
     "photo": {"fast": 8.158, "balanced": 8.004, "best": 7.953},
     "photo-rgb": {"fast": 7.322, "balanced": 6.880, "best": 6.825},
-    "photo-implicit": {"balanced": 9.592},
+    "photo-implicit": {"balanced": 9.162},
     "qggmrf": {"balanced": 11.006},
 }
 

@@ -173,17 +173,17 @@ def blend(
 
 @kernel
 def scatter_votes(
+    limit: float,
+    origins: Array,
+    offsets: Array,
+    slopes: Array,
     residuals: Array,
     noise: Array,
     factors: Array,
     window: Array,
     bends: Array,
-    limit: float,
-    origins: Array,
-    offsets: Array,
-    slopes: Array,
 ) -> tuple[Array, Array, Array, Array, Array]:
-    """In the first five arrays, as if the `limit` scaled the noise by a constant."""
+    """In the last five arrays, as if the `limit` scaled the noise by a constant."""
     real, size = noise.dtype.type, offsets.size
     per_limit = real(1 / (limit * np.sqrt(size)))
     in_residuals, in_noise = np.empty_like(residuals), np.zeros_like(noise)

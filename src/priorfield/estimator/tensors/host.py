@@ -101,9 +101,14 @@ class HostEngine(TorchEngine):
         limit: float,
     ) -> Any:
         def work(*arrays: Any) -> tuple[Array, Backward]:
-            inputs: Any = *arrays, limit
-            back = partial(gradients.scatter_votes, *(inputs + tile.indices))
-            return NUMBA.scatter_votes(tile, *inputs), lambda slopes: back(slopes.reshape(-1, 2))
+            def back(slopes: Array) -> Sequence[Array]:
+                origins, offsets = tile.indices
+                return gradients.scatter_votes(
+                    limit, origins, offsets, slopes.reshape(-1, 2), *arrays
+                )
+
+            residuals, noise, factors, window, bends = arrays
+            return NUMBA.scatter_votes(tile, residuals, noise, factors, window, bends, limit), back
 
         return _outside(work, residuals, noise, factors, window, bends)
 
