@@ -43,6 +43,21 @@ def test_products_read_and_write_only_their_own_rows(rows, inner, vectors, dtype
     assert_allclose(out, expected, atol=2000 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("features", [4, 16, 40])
+@pytest.mark.parametrize("reach", [1, 2])
+def test_a_layer_of_the_network_is_a_convolution_of_any_width(rng, features, reach):
+    context, taps, offset = (
+        rng.normal(size=shape).astype(np.float32)
+        for shape in ((2, 5, 7, features), (3, 3, features, features), features)
+    )
+    padded = np.pad(context.clip(0), [(0, 0), (reach, reach), (reach, reach), (0, 0)])
+    expected = context + offset
+    for i, j in np.ndindex(3, 3):
+        expected += padded[:, reach * i :, reach * j :][:, :5, :7] @ taps[i, j]
+    found = NUMBA.residual_convolution(context, taps.reshape(-1, features), offset, reach)
+    assert_allclose(found, expected, atol=1e-4)
+
+
 def test_products_are_right_on_a_processor_with_narrow_vectors(tmp_path):
     code = (
         "import numpy as np; from priorfield.kernels.products import add_product;"

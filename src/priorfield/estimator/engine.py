@@ -118,7 +118,12 @@ class Engine:
     ) -> Array:
         """`context` (planes, rows, columns, features) plus a 3x3 convolution of its positive part,
         whose taps are `reach` apart."""
-        return residual_convolution(np.ascontiguousarray(context), kernel, offset, reach)
+        features = len(offset)
+        if features % LANES:
+            kernel = self.padded(self.padded(kernel.reshape(9, features, -1)).mT).mT
+            kernel = np.ascontiguousarray(kernel.reshape(-1, kernel.shape[-1]))
+        context, offset = np.ascontiguousarray(self.padded(context)), self.padded(offset)
+        return residual_convolution(context, kernel, offset, reach)[..., :features]
 
     def classify(
         self, classifier: Classifier, rows: Array, cutoff: float, activations: Array | None = None

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from priorfield.kernels.products import LANES
 from priorfield.support.arrays import Array, count, finite_array, positive
 
 MOST_PASSES = 64
@@ -111,7 +110,7 @@ class Schedule:
             if not all(map(math.isfinite, one)) or abs(one.vote) > 12:
                 raise ValueError(f"a pass's settings must be finite, and its vote small: {one}")
             count(one.spacing, "a pass's spacing")
-            if one.scale not in SCALES:
+            if count(one.scale, "a pass's scale") not in SCALES:
                 raise ValueError(f"a pass's scale is one of {SCALES}: {one}")
             for name in ("width", "temperature", "taper"):
                 if not 1e-6 <= positive(getattr(one, name), f"a pass's {name}") <= 1e9:
@@ -121,10 +120,7 @@ class Schedule:
                 raise ValueError(f"the first pass at a scale has no filters to reuse: {one}")
         if self.tuning is not None:
             sizes = len(self.passes), *self.tuning.means.shape, self.tuning.class_features.shape[-1]
-            if (
-                tuple(table.shape for table in self.tuning) != Tuning.shapes(*sizes)
-                or sizes[-1] % LANES
-            ):
+            if tuple(table.shape for table in self.tuning) != Tuning.shapes(*sizes):
                 raise ValueError("the tuned arrays do not fit each other or the passes")
 
     def rescaled(self, scale: float, offset: float) -> Schedule:
