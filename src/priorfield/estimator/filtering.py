@@ -52,7 +52,8 @@ def run_pass(
             log_votes, extra_shares, extra_steps = (activations @ one.control_weights).T
             votes = votes * engine.xp.exp(log_votes.clip(-4, 4))
             shares, steps = shares + extra_shares, steps + extra_steps
-            bends = engine.product(activations, one.window_weights)
+            if len(one.window_weights):
+                bends = engine.product(activations, one.window_weights)
         patches = patches - one.classifier.centre + (shares / scales)[:, None] * residuals
         noise = engine.blend(memberships, patches, one.maps)
         factors = engine.xp.stack([votes, steps * (one.noisy_share + shares), steps * scales])

@@ -154,6 +154,8 @@ class Widening:
             table = xp.concat([classifier.coefficients, tuning.logit_weights[turn - 1]], axis=1)
             classifier = classifier._replace(coefficients=table)
             network = [one[turn - 1] for one in tables]
+            if xp is np and not network[-1].any():  # even windows are quicker
+                network[-1] = network[-1][:0]
         window = xp.exp(tuning.windows[turn] - self._radii / (2 * settings.taper**2))
         made = classifier, maps, window, class_outputs, *network, settings.noisy_share, sigma
         return engine.tables(PassFilter._make(made), "float32")

@@ -60,8 +60,11 @@ def noise_filters(covariances: Array, factors: Array, noise: Array) -> Array:
     filters = aligned_zeros(count * size, size, noise).reshape(count, size, size)
     work, pivot_row = _workspace(noise)
     padded, product = _workspace(noise)[0], _workspace(noise)[0]
-    padded[:, :size] = noise
-    is_white = (noise == np.eye(size)).all()
+    is_white = True
+    for i in range(size):  # whole-array expressions would take seconds to compile
+        for j in range(size):
+            padded[i, j] = noise[i, j]
+            is_white &= noise[i, j] == (i == j)
     for k in range(count):
         for i in range(size):
             for j in range(size):
