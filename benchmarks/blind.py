@@ -137,19 +137,3 @@ def zoo_(setup: Setup) -> None:
         "dB lost to being told",
         "Largest change of the photons' mean",
     )(len(gaps), f"{np.mean(gaps):.2f}", f"{max(means, key=abs):+.1%}")
-
-
-def phantom(setup: Setup) -> None:
-    """The noise left in each region of a uniform phantom, as a share of what it had."""
-    shares = []
-    for number in range(57, 63):
-        scan = pf.read(setup.data / f"ct/phantom/{number}.dcm")
-        smooth = ndimage.gaussian_filter(scan.data, 8)
-        centre = np.array(ndimage.center_of_mass(smooth > -200))
-        inside = np.hypot(*(np.indices(scan.shape) - centre[:, None, None])) < 60 / scan.spacing[0]
-        before, after = (
-            ndimage.uniform_filter((one.data - smooth) ** 2, 33) for one in (scan, pf.denoise(scan))
-        )
-        shares.append(np.sqrt(after[inside] / before[inside]))
-    low, middle, high = np.quantile(np.concatenate(shares), [0.05, 0.5, 0.95])
-    table("Noise left", "95th over 5th percentile")(f"{middle:.2f}", f"{high / low:.2f}")

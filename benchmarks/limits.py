@@ -45,10 +45,10 @@ def limits(setup: Setup) -> None:
     prior, y = pf.load_prior("ct"), add_noise(setup.ct("ct/test")[0], 40, 0)
     schedule, (classes, size) = prior.schedule, prior.means.shape
     features, rank = schedule.tuning.logit_weights.shape[-1], schedule.rank
-    features = rank * (rank + 1) // 2 + 2 * size - rank + features
-    # The basis, the logits, the context, and the filters of about three classes.
-    products = size**2 + classes * features + len(REACHES) * 9 * features**2 + 3 * size**2
-    visits = len(schedule.passes) * y.size
+    terms = rank * (rank + 1) // 2 + 2 * size - rank + features
+    # The basis, the logits, the context, and the filters of about five classes.
+    products = size**2 + classes * terms + len(REACHES) * 9 * features**2 + 5 * size**2
+    visits = sum(y.size / one.scale**2 for one in schedule.passes)
     time = seconds(partial(pf.denoise, y, prior=prior, noise=40))
     # A pass reads or writes about twenty arrays of the image's size.
     report("`denoise`, 512x512", time, 2 * products * visits / schedule.stride**2, 80 * visits)
