@@ -21,17 +21,21 @@ from scipy import ndimage
 import priorfield as pf
 from priorfield.estimator.tensors.host import tuning_engine
 from priorfield.images.fill import fill_gaps
-from priorfield.learning.em import fit_mixture
+from priorfield.learning.em import fit_orbits
 from priorfield.learning.examples import Batches
-from priorfield.learning.sampling import flip_and_turn, sample_patches
+from priorfield.learning.sampling import sample_patches, thin_air
+from priorfield.learning.symmetry import pixel_orders
+from priorfield.learning.training_images import TrainingImages
 from priorfield.learning.tuning import Budget, Run
 from priorfield.learning.tuning_examples import read_examples
+from priorfield.learning.unrolled import usual_scales
 from priorfield.planning.devices import checked_device
+from priorfield.planning.scaling import fitted_scale
 from priorfield.priors.loading import SHIPPED
 from priorfield.support.outputs import whole_file
 from priorfield.support.threads import using_threads
-from recipes import implicit_tuning
-from recipes.zoo_pairs import pairs
+from recipes import cell_scenes, implicit_tuning
+from recipes.zoo_pairs import any_case, cell_case, pairs
 
 CT_CREDITS = (
     "The Cancer Imaging Archive (Clark et al., J. Digit. Imaging 26, 1045, 2013): "
@@ -42,7 +46,14 @@ CT_CREDITS = (
     "(doi:10.7937/tcia.5fna-0924), all CC BY 4.0"
 )
 PHOTO_CREDITS = "Kodak24 (Eastman Kodak, released for unrestricted use); GB82 (G. Rosato, CC0)"
+CELL_CREDITS = (
+    "CellProfiler's example images (Broad Institute, BSD-3-Clause); BBBC022 (Gustafsdottir et al. "
+    "2013, CC0); maize stem (D. Legland, CC BY 4.0)"
+)
 LUMA = np.float32([[0.299], [0.587], [0.114]])
+KEPT_WIDTH = 2.5  # pixels; a trade between the least error and the contrast of faint lesions
+SPAN = 200.0
+SAMPLES, EPOCHS = 600_000, 12
 ZOOMS = 1, 0.75, 0.65, 0.6, 0.55, 0.5, 0.45, 0.42, 0.38, 0.33, 0.3
 
 
@@ -109,10 +120,17 @@ def compact(prior: pf.GMMRF) -> pf.GMMRF:
     return prior
 
 
+def ct_prior(scans: list[pf.Image], patch, classes: int) -> tuple[pf.GMMRF, list[pf.Image]]:
+    rng, source = np.random.default_rng(0), TrainingImages(scans, patch, None, True)
+    patches, _ = sample_patches(source.prepared(None), patch, SAMPLES, rng, thin_air)
+    mixture = fit_orbits(patches, pixel_orders(patch), classes, 0.5, EPOCHS, rng)
+    prior = pf.GMMRF(mixture.weights, mixture.means, mixture.covariances, patch, unit="HU")
+    prior.spacing, prior.credits = source.spacing, CT_CREDITS
+    return prior, scans
+
+
 def ct(data: Path) -> tuple[pf.GMMRF, list[pf.Image]]:
-    slices = with_copies([pf.read(path) for path in ct_files(data)], 3)
-    settings = {"patch": 8, "components": 192, "samples": 800_000, "floor": 0.5}
-    return pf.train(slices, epochs=8, augment=True, credits=CT_CREDITS, **settings), slices
+    return ct_prior(with_copies([pf.read(path) for path in ct_files(data)], 3), (8, 8), 192)
 
 
 def ct_3d(data: Path) -> tuple[pf.GMMRF, list[pf.Image]]:
@@ -123,15 +141,14 @@ def ct_3d(data: Path) -> tuple[pf.GMMRF, list[pf.Image]]:
     for name in ("kits-abdomen", "kits-pelvis", "hcc-liver"):
         scan = pf.read(data / "ct/series" / name)
         scans.append(pf.Image(scan.data[8:24], scan.spacing, "HU"))
-    scans = with_copies(scans, 1)
-    settings = {"patch": (3, 5, 5), "components": 96, "samples": 500_000, "floor": 0.5}
-    return pf.train(scans, epochs=8, augment=True, credits=CT_CREDITS, **settings), scans
+    return ct_prior(with_copies(scans, 1), (3, 5, 5), 120)
 
 
 def photo_prior(
-    images: list[np.ndarray], side: int, classes: int
+    images: list[np.ndarray], side: int, classes: int, is_signed: bool = False
 ) -> tuple[pf.GMMRF, list[pf.Image]]:
-    """From photos with a last axis for their channels."""
+    """From images with a last axis for their channels. If `is_signed`, bright things differ from
+    dark ones."""
     rng = np.random.default_rng(0)
     patch, channels = (side, side), images[0].shape[-1]
     sources = ((photo, np.ones(photo.shape, bool), 0.0) for photo in images)
@@ -140,17 +157,15 @@ def photo_prior(
         detail = patches.reshape(len(patches), -1, channels).mean(axis=2).std(axis=1)
         return np.clip(detail / 15, 0.15, 1)
 
-    patches, _ = sample_patches(sources, (*patch, channels), 800_000, rng, favour_detail)
-    flip_and_turn(patches, patch, rng)
-    # A photo's brightness and hue say nothing of its content, and its negative is as likely.
+    patches, _ = sample_patches(sources, (*patch, channels), SAMPLES, rng, favour_detail)
+    # A photo's brightness and hue say nothing of its content.
     pixels = patches.reshape(len(patches), -1, channels)
     pixels -= pixels.mean(axis=1, keepdims=True)
-    patches[::2] *= -1
-    with using_threads():
-        mixture = fit_mixture(patches, classes, floor=0.1, epochs=8, rng=rng)
+    patches[::2] *= 1 if is_signed else -1
+    mixture = fit_orbits(patches, pixel_orders(patch, channels), classes, 0.1, EPOCHS, rng)
     any_level = np.kron(np.full((side**2, side**2), 100**2), np.eye(channels))
     prior = pf.GMMRF(mixture.weights, mixture.means + 100, mixture.covariances + any_level, patch)
-    prior.span, prior.credits = 200.0, PHOTO_CREDITS
+    prior.span, prior.credits = SPAN, PHOTO_CREDITS
     return prior, [pf.Image(image, channel_axis=-1) for image in images]
 
 
@@ -171,13 +186,26 @@ def photo(data: Path) -> tuple[pf.GMMRF, list[pf.Image]]:
             half, side = shrunk(grey(one), 0.5), round(260 / zoom)
             top, left = rng.integers(np.subtract(half.shape[:2], side))
             greys.append(shrunk(half[top : top + side, left : left + side], zoom))
-    return photo_prior(greys, 8, 192)
+    return photo_prior(greys, 7, 288)
 
 
 def photo_rgb(data: Path) -> tuple[pf.GMMRF, list[pf.Image]]:
     """Without the first six Kodak photos, which a benchmark scores."""
     colours = [shrunk(one, zoom) for one in photos(data, "kodim0[1-6]*") for zoom in (1, 0.7, 0.5)]
-    return photo_prior(colours, 5, 96)
+    return photo_prior(colours, 5, 120)
+
+
+def cells(data: Path) -> tuple[pf.GMMRF, list[pf.Image]]:
+    """Most scenes are seen through a root, as they are once their photon noise is made even."""
+    rng, images = np.random.default_rng(0), []
+    for _ in range(900):
+        x = np.sqrt(cell_scenes.scene(rng, data, (256, 256)) + 10 ** rng.uniform(-2.5, 0.5))
+        gain, black = fitted_scale(SPAN, x, np.ones(x.shape, bool))
+        if np.ptp(x) < 8 * gain * SPAN:  # in an emptier scene, only noise would set the scale
+            images.append(np.float32((x - black) / gain)[..., None])
+    prior, examples = photo_prior(images, 7, 160, is_signed=True)
+    prior.credits = f"{CELL_CREDITS}; {PHOTO_CREDITS}"
+    return prior, examples
 
 
 def photo_implicit(data: Path) -> pf.Prior:
@@ -191,19 +219,23 @@ def photo_implicit(data: Path) -> pf.Prior:
 class Recipe(NamedTuple):
     learn: Callable[[Path], tuple[pf.GMMRF, list[pf.Image]]]
     noise: tuple[float, float]
-    passes: int
-    steps: int
+    scales: tuple[int, ...]
+    rounds: tuple[int, ...]
+    """The steps of each. One goes on from the saved result of the last."""
+    case: Callable = any_case
     cases: int = 0
-    """From the zoo."""
+    share: float = 0.0
+    """Of the batches, for those cases."""
+    kept_width: float = 0.0
 
 
 TUNED = {
-    "ct": Recipe(ct, (4, 250), 8, 8000),
-    "ct-3d": Recipe(ct_3d, (4, 250), 5, 14000),
-    "photo": Recipe(photo, (3, 120), 8, 8000, cases=1300),
-    "photo-rgb": Recipe(photo_rgb, (3, 120), 5, 3500),
+    "ct": Recipe(ct, (4, 250), usual_scales(8), (6000,), kept_width=KEPT_WIDTH),
+    "ct-3d": Recipe(ct_3d, (4, 250), usual_scales(5), (6000,), kept_width=KEPT_WIDTH),
+    "photo": Recipe(photo, (3, 120), usual_scales(8), (6000,), any_case, 1300, 0.2),
+    "photo-rgb": Recipe(photo_rgb, (3, 120), usual_scales(6), (4000,)),
+    "cells": Recipe(cells, (3, 200), (1, 2, 4, 8, 4, 2, 1, 1), (4000,), cell_case, 900, 0.35),
 }
-ZOO_SHARE = 0.2  # of the batches
 
 
 def kept[Made](path: Path, make: Callable[[], Made]) -> Made:
@@ -213,25 +245,34 @@ def kept[Made](path: Path, make: Callable[[], Made]) -> Made:
     return pickle.loads(path.read_bytes())
 
 
-def build(name: str, data: Path, work: Path, device: str, steps: int | None) -> pf.Prior:
+def build(name: str, data: Path, work: Path, device: str) -> pf.Prior:
     if name == "photo-implicit":
         return photo_implicit(data)
     recipe = TUNED[name]
     prior, images = kept(work / f"{name}.start", lambda: recipe.learn(data))
     clean = read_examples(prior, images, None, [])
+    cases = (recipe.case(np.random.default_rng([17, n]), data) for n in range(recipe.cases))
     noisy = kept(
         work / f"{name}.pairs",
-        lambda: [
-            one for n in range(recipe.cases) for one in pairs(data, n, prior.patch, prior.span)
-        ],
+        lambda: [one for case in cases for one in pairs(case.noisy, prior.patch, prior.span)],
     )
     sizes = np.array([one.valid.size for one in clean])
-    shares = [*(1 - ZOO_SHARE) * sizes / sizes.sum(), *(ZOO_SHARE / len(noisy) for _ in noisy)]
+    shares = [
+        *(1 - recipe.share) * sizes / sizes.sum(),
+        *(recipe.share / len(noisy) for _ in noisy),
+    ]
     batches = Batches(clean + noisy, prior.patch, recipe.noise, True, prior.span, shares)
-    with using_threads(1), tuning_engine(checked_device(device)) as engine:
-        run = Run(prior, batches, engine, recipe.passes, seed=0)
-        run.finish(Budget(math.inf, steps or recipe.steps), work / f"{name}.checkpoint")
-        return compact(run.model.prior().with_channel_axis(prior.channel_axis))
+    for number, steps in enumerate(recipe.rounds):
+        if not (path := work / f"{name}-{number}.npz").exists():
+            with tuning_engine(checked_device(device)) as engine:
+                run = Run(
+                    prior, batches, engine, recipe.scales, number, sum(recipe.rounds[:number])
+                )
+                run.finish(Budget(math.inf, steps), path.with_suffix(".checkpoint"))
+            compact(run.model.prior().with_channel_axis(prior.channel_axis)).save(path)
+        prior = pf.load_prior(path)
+    prior.schedule = replace(prior.schedule, kept_width=recipe.kept_width)
+    return prior
 
 
 if __name__ == "__main__":
@@ -240,10 +281,10 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--work", type=Path, default=Path("build/priors"))
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--steps", type=int, help="for a trial, which stays in the work folder")
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
     for name in given.names:
-        path = (given.work if given.steps else SHIPPED) / f"{name}.npz"
-        build(name, given.data, given.work, given.device, given.steps).save(path, overwrite=True)
+        with using_threads(1):  # the result depends on their number
+            prior = build(name, given.data, given.work, given.device)
+        prior.save(path := SHIPPED / f"{name}.npz", overwrite=True)
         print(f"Wrote {path}", flush=True)

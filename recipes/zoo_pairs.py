@@ -15,14 +15,22 @@ from priorfield.planning.options import Options
 from priorfield.planning.posing import pose_image
 from priorfield.planning.scaling import fitted_scale
 from priorfield.support.arrays import rms
+from recipes import cell_scenes
 
 SHAPE = 208, 208
 MOST_MISJUDGED = 2.0  # beyond this factor the estimate has failed, and no filter can make up for it
 
 
-def pairs(data: Path, seed: int, patch, span: float) -> Iterator[Example]:
+def any_case(rng: np.random.Generator, data: Path) -> zoo.Case:
+    return zoo.case(rng, data, "train", SHAPE, colour=True)
+
+
+def cell_case(rng: np.random.Generator, data: Path) -> zoo.Case:
+    return zoo.microscope_case(rng, cell_scenes.scene(rng, data, SHAPE))
+
+
+def pairs(case: zoo.noises.Noisy, patch, span: float) -> Iterator[Example]:
     """None or one; or, for a photo in colour, one for each principal component."""
-    case = zoo.case(np.random.default_rng([17, seed]), data, "train", SHAPE, colour=True).noisy
     image = pf.Image(np.float32(case.draw()), channel_axis=0 if case.truth.ndim > 2 else None)
     with warnings.catch_warnings(action="ignore"):
         posing, (problem, *_) = pose_image(image, Options.of())

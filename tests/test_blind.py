@@ -11,7 +11,6 @@ from skimage.data import astronaut, camera, hubble_deep_field, shepp_logan_phant
 
 import priorfield as pf
 from priorfield.cli import main
-from priorfield.images.resampling import enlarge, shrink
 from priorfield.kernels.spikes import odd_ones, stand_out
 from priorfield.noise import fitting
 from priorfield.noise.streaks import restreaked
@@ -255,7 +254,7 @@ def test_coarse_noise_under_fine_noise_is_found(cells, rng):
 
 
 def test_noise_alone_does_not_make_a_picture_ct(cells):
-    assert pf.solve(noisy(300 * cells, 2000)).prior.name == "photo"
+    assert pf.solve(noisy(300 * cells, 2000)).prior.name == "cells"
 
 
 def test_an_estimate_that_stays_wrong_is_reported(cells, monkeypatch):
@@ -325,12 +324,3 @@ def test_neighbours_are_ranked_as_defined(rng):
         own, ring = padded[i + 1, j + 1], np.sort(np.delete(padded[i : i + 3, j : j + 3], 4))
         assert medians[i, j] == pytest.approx(own if ring[2] <= own <= ring[5] else np.median(ring))
         assert ranges[i, j] == pytest.approx(ring[5] - ring[2])
-
-
-@given(st.sampled_from([2, 4]), st.integers(40, 60), st.floats(0, 0.04))
-def test_a_slow_wave_survives_shrinking_and_enlarging(factor, side, frequency):
-    x = np.cos(2 * np.pi * frequency * np.add.outer(np.arange(90), np.arange(side) / 2))
-    small = shrink(x, factor)
-    assert_allclose(small[5:-5, :3], shrink(x.T, factor).T[5:-5, :3], atol=1e-6)
-    inner = np.s_[16:-16, 16:-16]
-    assert_allclose(enlarge(small, factor, x.shape)[inner], x[inner], atol=0.03)

@@ -172,7 +172,8 @@ def test_bad_input_is_refused_by_name(y, options, cause):
 
 @pytest.mark.parametrize("axes", [(-1,), (-2,), (-2, -1)])
 def test_a_mirrored_estimator_is_the_estimator_of_the_mirrored_image(head, axes):
-    prior, y = pf.load_prior("ct"), noisy(head[20:69, 20:77], 30).astype(np.float32)
+    # With these sides, the grids at every scale are the same from either end.
+    prior, y = pf.load_prior("ct"), noisy(head[20:69, 20:85], 30).astype(np.float32)
     diagonal = np.kron(np.eye(8, k=1), np.eye(8, k=1))
     noise = np.eye(64) + 0.3 * (diagonal + diagonal.T)
     flipped_noise = np.flip(noise.reshape((8,) * 4), [*axes, *np.subtract(axes, 2)]).reshape(64, 64)

@@ -11,9 +11,10 @@ from skimage import data as pictures
 import priorfield as pf
 
 ERRORS = {
-    "ct": {"fast": 9.809, "balanced": 9.354, "best": 9.227},
+    "ct": {"fast": 10.185, "balanced": 9.590, "best": 9.536},
     "ct-3d": {"fast": 8.881, "balanced": 7.867, "best": 7.802},
     "photo": {"fast": 8.158, "balanced": 8.004, "best": 7.953},
+    "cells": {"fast": 8.890, "balanced": 8.572, "best": 8.510},
     "photo-rgb": {"fast": 7.322, "balanced": 6.880, "best": 6.825},
     "photo-implicit": {"balanced": 9.162},
     "qggmrf": {"balanced": 11.006},
@@ -36,23 +37,23 @@ def test_denoising(head, photo, prior, effort):
 
 
 def test_denoising_with_nothing_told(head, photo, rng):
-    assert rmse(pf.denoise(noisy(head, 40)), head) == pinned(9.369)
-    assert rmse(pf.denoise(4.0 * rng.poisson(photo / 4)), photo) == pinned(6.831)
+    assert rmse(pf.denoise(noisy(head, 40)), head) == pinned(9.652)
+    assert rmse(pf.denoise(4.0 * rng.poisson(photo / 4)), photo) == pinned(6.913)
 
 
 def test_deblurring(photo):
     kernel = np.outer(np.hanning(7), np.hanning(7))
     blur = pf.Blur(kernel / kernel.sum(), "wrap")
-    assert rmse(pf.reconstruct(noisy(blur.forward(photo), 2), blur), photo) == pinned(6.846)
+    assert rmse(pf.reconstruct(noisy(blur.forward(photo), 2), blur), photo) == pinned(6.633)
 
 
 def test_inpainting(photo, rng):
     known = rng.random(photo.shape) < 0.5
-    assert rmse(pf.reconstruct(photo * known, pf.Mask(known), noise=0), photo) == pinned(5.902)
+    assert rmse(pf.reconstruct(photo * known, pf.Mask(known), noise=0), photo) == pinned(5.833)
 
 
 def test_reconstruction(head):
     beam = pf.ParallelBeam(np.arange(60) * np.pi / 60, 128)
     truth = np.pad(head[30:110, 30:110] + 1024, 24)
     image = 5e4 * pf.reconstruct(noisy(beam.forward(truth / 5e4), 0.02), beam)
-    assert rmse(image, truth) == pinned(11.749)
+    assert rmse(image, truth) == pinned(12.056)

@@ -45,7 +45,7 @@ def test_a_plan_gives_what_solve_does_also_when_pickled(photo, case):
     for one in (plan, pickle.loads(pickle.dumps(plan))):
         assert_array_equal(one.solve(y).image, expected.image)
     assert str(plan.solve(y).noise) == str(expected.noise)
-    assert "photo: GMMRF" in str(plan)
+    assert f"{'cells' if case in ('uneven', 'channels') else 'photo'}: GMMRF" in str(plan)
     assert ("uneven" in str(plan)) == (case in ("uneven", "channels"))
 
 
@@ -64,11 +64,11 @@ def test_a_plan_keeps_its_decisions_and_finds_uneven_noise_anew(photo):
     st.sampled_from(["zyx", "yxt", "czyx", "zyxc"]),
     st.sampled_from(["auto", "white", "weights", "dropped", "photons"]),
     st.sampled_from([{}, {"keep": 0.3}, {"strength": {(0, 90): 2}}, {"bounds": (20, 200)}]),
-    st.sampled_from([160**2, 160 * 260, 10**6]),
+    st.sampled_from([160 * 420, 160 * 520, 10**6]),
 )
 def test_arrays_dask_arrays_and_stores_give_the_same_image(photo, axes, kind, options, most):
     rng, names = np.random.default_rng(0), axes.replace("t", "z")
-    clean = np.array([[photo, photo.T], [photo[::-1], photo / 2]]).repeat(2, axis=-1)
+    clean = np.tile(np.array([[photo, photo.T], [photo[::-1], photo / 2]]).repeat(2, axis=-1), 2)
     clean = np.einsum(
         f"czyx->{names}" if "c" in axes else f"zyx->{names}", clean if "c" in axes else clean[0]
     )
@@ -180,7 +180,7 @@ def test_measurements_may_be_one_row_or_a_vector(photo):
 def test_the_result_names_the_prior_that_was_used(head):
     opposed = noisy(np.stack([head, -head]), 20)
     result = pf.solve(pf.Image(opposed, unit="HU", axes="cyx"))
-    assert (result.prior.name, result.prior.span) == ("photo", None)
+    assert (result.prior.name, result.prior.span) == ("cells", None)
 
 
 @pytest.mark.parametrize("option", [{"effort": "fast"}, {"device": "cpu"}])

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +17,7 @@ from scipy import ndimage
 import priorfield as pf
 from priorfield.estimator.engine import NUMBA
 from priorfield.estimator.passes import Estimator
+from priorfield.estimator.pyramid import Pyramid
 from priorfield.images import resampling
 from priorfield.kernels.products import add_products
 from priorfield.noise.spectrum import Correlation, autocorrelation
@@ -76,6 +78,13 @@ def test_shrinking_is_a_lanczos_filter_at_every_few_pixels(rows, columns, factor
     assert_allclose(resampling.shrink(x, factor), expected, atol=1e-5)
 
 
+@given(st.integers(1, 30), st.integers(1, 30), st.sampled_from([0.6, 2.4, 4]))
+def test_a_blur_is_that_of_scipy(rows, columns, width):
+    x = np.random.default_rng(0).random((2, rows, columns), np.float32)
+    expected = ndimage.gaussian_filter(x, width, mode="constant", truncate=3, axes=(1, 2))
+    assert_allclose(resampling.blurred(x, width), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("new", [range(9, 60, 2), range(12, 50, 8), range(13, 50, 4)])
 def test_a_tent_carries_a_slope_from_one_grid_to_another(new):
     old = range(-3, 80, 4)
@@ -104,7 +113,8 @@ def test_a_coarse_pass_is_a_fine_one_of_the_shrunk_image(photo):
         return estimator(NUMBA, image) - image
 
     expected = change(resampling.shrink(y, 4), lambda _: white(4), 1)
-    assert rmse(change(y, white, 4), resampling.enlarge(expected, 4, y.shape)) < 1e-3
+    enlarged = Pyramid(NUMBA, y, None, prior.patch).enlarged(expected, 4)
+    assert rmse(change(y, white, 4), enlarged) < 1e-3
     assert expected.std() > 3
 
 
@@ -116,9 +126,57 @@ def test_a_pass_that_cannot_run_is_refused(settings, cause):
         pf.Schedule((pf.Pass(**settings),))
 
 
-def test_a_plan_prepares_its_filters_once(photo, monkeypatch):
+def test_images_with_like_noise_share_their_filters(photo, monkeypatch):
     y = noisy(photo[:40, :40], 20)
-    plan = pf.plan(y, prior="photo", noise=20)
-    first = plan.solve(y).image
+    first = pf.denoise(y, prior="photo", noise=20)
     monkeypatch.delattr(Estimator, "prepared")
-    assert_array_equal(plan.solve(y).image, first)
+    assert_array_equal(pf.denoise(y, prior="photo", noise=20), first)
+    assert_allclose(pf.denoise(3 * y + 7, prior="photo", noise=60), 3 * first + 7, atol=0.05)
+
+
+def test_no_filters_are_shared_with_another_schedule_or_spectrum(photo):
+    y, prior = noisy(photo[:40, :40], 20), pf.load_prior("photo")
+    first = pf.denoise(y, prior=prior, noise=20)
+    pink = pf.Noise(20, spectrum=1 / (0.05 + np.hypot.outer(*[np.fft.fftfreq(40)] * 2)))
+    assert rmse(pf.denoise(y, prior=prior, noise=pink), first) > 1
+    passes = tuple(one._replace(width=one.width / 3) for one in prior.schedule.passes)
+    prior.schedule = replace(prior.schedule, passes=passes)
+    assert rmse(pf.denoise(y, prior=prior, noise=20), first) > 1
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@given(size=st.integers(1, 40))
+def test_inverses_are_those_of_lapack(dtype, size):
+    roots = np.random.default_rng(size).normal(size=(3, size, size))
+    matrices = roots @ roots.mT + np.eye(size)
+    inverses, log_determinants = NUMBA.invert(matrices.astype(dtype))
+    assert_allclose(inverses, np.linalg.inv(matrices), atol=200 * np.finfo(dtype).eps)
+    assert_allclose(log_determinants, np.linalg.slogdet(matrices)[1], rtol=1e-5, atol=1e-6)
+
+
+@given(st.sampled_from([2, 4]), st.integers(40, 60), st.floats(0, 0.04))
+def test_a_slow_wave_survives_shrinking_and_enlarging(factor, side, frequency):
+    x = np.cos(2 * np.pi * frequency * np.add.outer(np.arange(90), np.arange(side) / 2))
+    small = resampling.shrink(x, factor)
+    assert_allclose(small[5:-5, :3], resampling.shrink(x.T, factor).T[5:-5, :3], atol=1e-6)
+    inner = np.s_[16:-16, 16:-16]
+    assert_allclose(
+        Pyramid(NUMBA, x, None, (1, 1)).enlarged(small, factor)[inner], x[inner], atol=0.03
+    )
+
+
+@pytest.mark.parametrize("name", ["photo", "cells"])
+def test_the_prior_that_fits_better_is_chosen(photo, rng, name):
+    beads = ndimage.gaussian_filter(2000.0 * (rng.random(photo.shape) < 0.004), 2)
+    x = photo if name == "photo" else beads
+    y = noisy(x, 15)
+    result, other = pf.solve(y, noise=15), ({"photo", "cells"} - {name}).pop()
+    assert result.prior.name == name
+    assert rmse(result.image, x) < rmse(pf.denoise(y, prior=other, noise=15), x)
+
+
+def test_a_faint_lesion_keeps_most_of_its_contrast():
+    discs = np.tile(np.hypot.outer(*[np.arange(-16, 16)] * 2) < 5, (6, 6))
+    y = noisy(np.full(discs.shape, 40), 45)
+    change = pf.denoise(y + 20 * discs, prior="ct", noise=45) - pf.denoise(y, prior="ct", noise=45)
+    assert change[discs].mean() > 0.65 * 20

@@ -48,6 +48,17 @@ def case(rng: np.random.Generator, data: Path, part: str, shape, colour: bool = 
         x = scenes.with_texture(rng, x)
     if kind == "photo" and rng.random() < 0.25:
         x = scenes.sharpened(rng, x)
+    return _spoiled(rng, kind, x, source, damage)
+
+
+def microscope_case(rng: np.random.Generator, x: np.ndarray) -> Case:
+    """A scene `x` with the noise of a microscope, or now and then with any other."""
+    sources = noises.SOURCES | {noises.photon: 22, noises.scanned: 8, noises.intensified: 10}
+    del sources[noises.none], sources[noises.demosaiced]
+    return _spoiled(rng, "cells", x, _choice(rng, sources), _choice(rng, noises.DAMAGES))
+
+
+def _spoiled(rng, kind: str, x, source, damage) -> Case:
     if damage is None and source in (noises.white, noises.photon) and rng.random() < 0.12:
         x = scenes.with_beads(rng, x)
     plain = source(rng, x)

@@ -68,6 +68,7 @@ def tune(
     require("torch", "torch", "tuning")
     from priorfield.estimator.tensors.host import tuning_engine
     from priorfield.learning.tuning import Budget, Run, crop_shape, validation_error
+    from priorfield.learning.unrolled import usual_scales
 
     start = given_prior(prior, None, has_channels=True)
     if not isinstance(start, GMMRF):
@@ -93,7 +94,7 @@ def tune(
         )
         rng, crop = np.random.default_rng(seed), crop_shape(start, 60)
         validation = [held.draw(rng, crop, 2) for _ in range(_VALIDATION_BATCHES)]
-        run = Run(start, learned, engine, passes, seed)
+        run = Run(start, learned, engine, usual_scales(passes), seed)
         run.finish(budget, path)
         tuned = run.model.prior().with_channel_axis(start.channel_axis)
         ratio = validation_error(tuned, validation) / validation_error(start, validation)

@@ -1,8 +1,10 @@
 """What a GM-MRF offers a solver, beyond its surrogate."""
 
 import copy
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,21 +27,34 @@ from priorfield.noise.spectrum import Correlation, PatchCovariance
 from priorfield.support.arrays import Array
 from priorfield.support.progress import track
 
-_MOST_READY = 4
+_MOST_READY = 6  # estimators, of about 20 MB each
+_LEVELS_AN_OCTAVE = 3  # a stretch is rounded, so that images with like noise share their filters
 _MIRRORS = (), (-1,), (-2,), (-2, -1)
 # ADMM starts with one cheap pass a turn. After the first share of its turns it uses the tuned
 # passes of effort="fast", and after the second, all of them.
 _TUNED_FROM = {"fast": (0.9, 1.0), "balanced": (0.65, 0.9), "best": (0.3, 0.5)}
 
 
-class Scale(NamedTuple):
-    """How an image is brought to the sharpness that the prior knows."""
+class Dim(NamedTuple):
+    """The values that are filtered again, at `gain` times the contrast."""
 
-    factors: tuple[int, ...] = (1,)
-    """By which it is shrunk. A second result is blended with the first."""
-    sharpening: float = 0.0
-    dim: tuple[float, float, float] | None = None
-    """If the dim parts are filtered again at more contrast: their black and white, and the gain."""
+    black: float
+    white: float
+    gain: float
+
+
+@dataclass(frozen=True)
+class _Request:
+    key: tuple[Any, ...]
+    owners: tuple[Any, ...] = field(compare=False)
+    """Kept alive, so that no other object takes an `id` in the key."""
+    prepare: Callable[[], Estimator] = field(compare=False)
+
+
+@lru_cache(_MOST_READY)
+def _prepared(request: _Request) -> Estimator:
+    """The frames, blocks and files of a job mostly have the same noise."""
+    return request.prepare()
 
 
 @dataclass(frozen=True)
@@ -50,29 +65,25 @@ class Denoiser:
     effort: Effort
     mixture: Mixture | None = None
     """The one that filters, once it has been adapted to an image."""
-    scale: Scale = Scale()  # noqa: RUF009  (a tuple)
-    _ready: dict[tuple[float, bytes], Estimator] = field(
-        default_factory=dict, init=False, repr=False, compare=False
-    )
-    """For the first few noises, since a plan meets the same in every frame and block."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_ready": {}}
+    dim: Dim | None = None
+    stretch: tuple[float, float] | None = None
+    """For a prior that has not been rescaled: about the gain, and the offset, that would do it."""
 
     @property
     def is_tuned(self) -> bool:
         return self.prior.schedule.tuning is not None
 
     @property
+    def coarsest(self) -> int:
+        """The largest factor by which a pass shrinks the image."""
+        return max(one.scale for one in self.prior.schedule.passes)
+
+    @property
     def cuts(self) -> list[Cut]:
         """Along each axis of a patch: its grid's step, and how far a pixel's influence reaches."""
         steps = patch_steps(self.prior.patch, self.prior.schedule.stride)
-        cuts, factor = (
-            list(map(Cut, steps, reach(self.prior).tolist(), strict=True)),
-            max(self.scale.factors),
-        )
-        cuts[-2:] = [Cut(factor * one.step, factor * one.margin) for one in cuts[-2:]]
-        return cuts
+        steps = (*steps[:-2], *(self.coarsest * step for step in steps[-2:]))
+        return list(map(Cut, steps, reach(self.prior).tolist(), strict=True))
 
     def adapted(
         self,
@@ -82,26 +93,33 @@ class Denoiser:
         sigma: float,
         levels: Array | None,
     ) -> Denoiser:
+        if not self.prior.schedule.adapts:
+            return self
         noise = sigma**2 * covariance(1)
         return replace(self, mixture=mixture_for(self.prior, y, valid, noise, levels, self.effort))
 
     def _estimator(self, covariance: PatchCovariance, sigma: float) -> Estimator:
-        key, prior = (sigma, covariance(1).tobytes()), self.prior
-        if (ready := self._ready.get(key)) is None:
-            count = prior.schedule.fast_passes if self.effort == "fast" else None
-            mixture, passes = (
-                self.mixture or filtering_mixture(prior),
-                prior.schedule.passes[:count],
-            )
-            ready = Estimator.prepared(prior, mixture, covariance, sigma, passes)
-            if len(self._ready) < _MOST_READY:
-                self._ready[key] = ready
-        return ready
+        prior, schedule = self.prior, self.prior.schedule
+        count = schedule.fast_passes if self.effort == "fast" else len(schedule.passes)
+        noises = b"".join(covariance(scale).tobytes() for scale in (1, self.coarsest))
+
+        def prepare() -> Estimator:
+            mixture = self.mixture or filtering_mixture(prior)
+            return Estimator.prepared(prior, mixture, covariance, sigma, schedule.passes[:count])
+
+        key = *map(id, owners := (prior.mixture, schedule, self.mixture)), count, sigma, noises
+        return replace(_prepared(_Request(key, owners, prepare)), prior=prior)
 
     def __call__(
         self, y: Array, covariance: PatchCovariance, sigma: float, levels: Array | None
     ) -> Array:
         """By the prior's own schedule. The best effort averages four variants of it."""
+        if self.stretch:
+            gain, black = self.stretch
+            own = 2 ** (round(_LEVELS_AN_OCTAVE * math.log2(sigma / gain)) / _LEVELS_AN_OCTAVE)
+            scaled = (y - np.float32(black)) * np.float32(own / sigma)
+            x = replace(self, stretch=None)(scaled, covariance, own, levels)
+            return y + (x - scaled) * np.float32(sigma / own)
         engine, prior, estimator = current_engine(), self.prior, self._estimator(covariance, sigma)
         noisy = engine.array(y, "float32")
         uneven = None if levels is None else engine.array(levels, "float32")

@@ -14,6 +14,7 @@ from priorfield.estimator.classifier import Classifier
 from priorfield.images.patches import Tile
 from priorfield.images.resampling import Taps, resample
 from priorfield.kernels import mixture, patches
+from priorfield.kernels.classification import class_weights
 from priorfield.kernels.context import residual_convolution
 from priorfield.kernels.inverse import invert, noise_filters
 from priorfield.kernels.products import LANES
@@ -127,11 +128,17 @@ class Engine:
 
     def classify(
         self, classifier: Classifier, rows: Array, cutoff: float, activations: Array | None = None
-    ) -> tuple[Any, Array]:
-        """The class weights less `cutoff` times each patch's largest, and its log-density."""
+    ) -> Any:
+        """The class weights less `cutoff` times each patch's largest."""
         activations = np.empty((len(rows), 0), rows.dtype) if activations is None else activations
-        dense, log_densities = mixture.class_weights(rows, activations, *classifier, cutoff)
-        return Memberships(*mixture.compress(dense, len(rows))), log_densities.ravel()[: len(rows)]
+        unwanted = np.empty(0, rows.dtype)
+        return Memberships(*class_weights(rows, activations, *classifier, cutoff, unwanted))
+
+    def e_step(self, classifier: Classifier, rows: Array, cutoff: float) -> tuple[Any, Array]:
+        """With each patch's log-density too."""
+        none, log_densities = np.empty((len(rows), 0), rows.dtype), np.empty(len(rows), rows.dtype)
+        found = class_weights(rows, none, *classifier, cutoff, log_densities)
+        return Memberships(*found), log_densities
 
     def stored(self, memberships: Any) -> Any:
         """In the main memory, to be used again later."""

@@ -42,7 +42,7 @@ def run_pass(
             _convolved_context(engine, one, tile.cells, context) if context is not None else None
         )
         activations = None if around is None else around.clip(0).reshape(len(tile), -1)
-        memberships, _ = engine.classify(one.classifier, patches, cutoff, activations)
+        memberships = engine.classify(one.classifier, patches, cutoff, activations)
         outputs = engine.average(memberships, len(tile), one.class_outputs)
         if features:
             own = outputs[:, 3:].reshape(*tile.counts, features)

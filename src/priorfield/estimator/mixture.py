@@ -85,7 +85,7 @@ def sum_moments(
     summed = pieces if targets is None else np.array_split(targets, count)
 
     def classify(piece: Array) -> Any:
-        return engine.stored(engine.classify(classifier, engine.array(piece, "float32"), cutoff)[0])
+        return engine.stored(engine.classify(classifier, engine.array(piece, "float32"), cutoff))
 
     found = list(zip(engine.map(classify, pieces), summed, strict=True))
     return engine.moments(found, engine.array(means, "float32"))

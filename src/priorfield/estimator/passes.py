@@ -64,7 +64,9 @@ def reach(prior: MixturePrior) -> Array:
     """How far along each axis of the patch a pixel's influence stays above 0.1% of the noise."""
     schedule, sides = prior.schedule, np.array(prior.patch)
     spread = len(schedule.passes) * (sides - 1)
-    spread[-2:] = sum(one.spacing * one.scale for one in schedule.passes) * (sides[-2:] - 1)
+    # At a coarser scale, resampling spreads it about a quarter farther.
+    strides = sum(one.spacing * one.scale * (1 + (one.scale > 1) / 4) for one in schedule.passes)
+    spread[-2:] = strides * (sides[-2:] - 1)
     # Each pass weakens an influence, so after several the outer fifth of the spread is negligible.
     return np.ceil(spread * (0.8 if len(schedule.passes) > 3 else 1)).astype(int)
 

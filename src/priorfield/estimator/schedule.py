@@ -9,6 +9,7 @@ import numpy as np
 from priorfield.support.arrays import Array, count, finite_array, positive
 
 MOST_PASSES = 64
+_WIDEST_KEPT = 16
 SCALES = 1, 2, 4, 8
 REACHES = 1, 2
 """How many patches apart the taps are, in each layer of the network."""
@@ -97,6 +98,8 @@ class Schedule:
     """Each class weight loses this share of the patch's largest, which leaves few to filter."""
     symmetric: bool = False
     """Whether it was tuned on mirrored images too, so that `effort="best"` may mirror it."""
+    kept_width: float = 0.0
+    """Of a Gaussian, in pixels. Denoising leaves what is coarser as it was measured."""
     tuning: Tuning | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -106,6 +109,8 @@ class Schedule:
             count(getattr(self, name), name)
         if not 0 <= self.cutoff < 1:
             raise ValueError(f"cutoff is a share below 1, but is {self.cutoff}")
+        if not 0 <= self.kept_width <= _WIDEST_KEPT:
+            raise ValueError(f"kept_width is from 0 to {_WIDEST_KEPT}, but is {self.kept_width}")
         for one in self.passes:
             if not all(map(math.isfinite, one)) or abs(one.vote) > 12:
                 raise ValueError(f"a pass's settings must be finite, and its vote small: {one}")

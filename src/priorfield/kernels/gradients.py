@@ -6,8 +6,8 @@ kernels themselves.
 
 import numpy as np
 
+from priorfield.kernels.classification import BLOCK, fill_features
 from priorfield.kernels.compile import kernel
-from priorfield.kernels.mixture import BLOCK, fill_features
 from priorfield.kernels.patches import credit, softened
 from priorfield.kernels.products import add_products, aligned_zeros, every
 from priorfield.support.arrays import Array

@@ -65,7 +65,7 @@ def derivatives(
         for k in range(classes):
             for s in range(BLOCK):
                 weights[k, s] = factors[s] * weights[k, s] + biases[k] - errors[k, s] ** 2 / real(2)
-        softmax(weights, 1e-12, factors)
+        softmax(weights)
         for k in range(classes):
             for s in range(BLOCK):
                 errors[k, s] *= weights[k, s]

@@ -7,6 +7,12 @@ from priorfield.support.arrays import Array
 
 
 @kernel
+def _add(total: Array, weight: float, line: Array) -> None:
+    for j in range(len(line)):
+        total[j] += weight * line[j]
+
+
+@kernel
 def resample(values: Array, places: Array, weights: Array) -> Array:
     """`out[:, i] = sum_t weights[i, t] values[:, places[i, t]]`."""
     outer, _, inner = values.shape
@@ -14,8 +20,7 @@ def resample(values: Array, places: Array, weights: Array) -> Array:
     for n in range(outer):
         for i in range(places.shape[0]):
             for t in range(places.shape[1]):
-                for j in range(inner):
-                    out[n, i, j] += weights[i, t] * values[n, places[i, t], j]
+                _add(out[n, i], weights[i, t], values[n, places[i, t]])
     return out
 
 
@@ -26,6 +31,5 @@ def resample_adjoint(values: Array, places: Array, weights: Array, length: int) 
     for n in range(outer):
         for i in range(places.shape[0]):
             for t in range(places.shape[1]):
-                for j in range(inner):
-                    out[n, places[i, t], j] += weights[i, t] * values[n, i, j]
+                _add(out[n, places[i, t]], weights[i, t], values[n, i])
     return out

@@ -9,11 +9,19 @@ from priorfield.estimator.adaptation import refitted, without_noise
 from priorfield.estimator.classifier import principal_basis
 from priorfield.estimator.engine import NUMBA
 from priorfield.estimator.mixture import Mixture, m_step, sum_moments
+from priorfield.learning import symmetry
+from priorfield.learning.symmetry import tied, ties
 from priorfield.support.arrays import Array
 from priorfield.support.progress import track
 
 _CUTOFF = 1e-3  # smaller class weights move no estimate
 _SMALLEST_BATCH = 4608
+_SHEDDING = 0.15, 0.55  # the shares of the steps between which spare classes go
+_ORBITS = (
+    *(symmetry.LOPSIDED, symmetry.ROUND, symmetry.SIDE, symmetry.LOPSIDED, symmetry.SLANT),
+    *(symmetry.ROUND, symmetry.CORNER, symmetry.LOPSIDED, symmetry.LEVEL, symmetry.ROUND),
+    *(symmetry.SIDE, symmetry.LOPSIDED, symmetry.DIAGONAL),
+)
 
 
 def fit_mixture(
@@ -34,20 +42,57 @@ def fit_mixture(
     batches = _batches(patches, components * mixture.size, epochs)
     plain = len(batches) if noise is None else math.ceil(0.7 * len(batches))
     for step, batch in enumerate(track(batches[:plain], "Learning", plain), start=1):
-        classes = components + int(np.interp(step / len(batches), [0.15, 0.55], [spare, 0]))
+        classes = components + int(np.interp(step / len(batches), _SHEDDING, [spare, 0]))
         if len(mixture.weights) > classes:
-            mixture = _most_useful(
-                mixture, batch[: 64 * len(mixture.weights) + _SMALLEST_BATCH], classes
-            )
+            mixture = _only(mixture, np.sort(np.argsort(-_usefulness(mixture, batch))[:classes]))
         moments = sum_moments(mixture.classifier("float32"), batch, mixture.means, _CUTOFF)
-        # The inertia keeps a class that gets few patches from collapsing.
-        ridge = floor * np.eye(mixture.size)
-        mixture = m_step(mixture.widened(-ridge), moments, inertia=mixture.size / 2).widened(ridge)
+        mixture = _floored_m_step(mixture, moments, floor, inertia=mixture.size / 2)
     if noise is None:
         return mixture
     return adapt_mixture(
         without_noise(mixture, noise), batches[plain - 1 :], noise, floor, mixture.size / 2
     )
+
+
+def fit_orbits(
+    patches: Array,
+    pixels: Array,
+    components: int,
+    floor: float,
+    epochs: float,
+    rng: np.random.Generator,
+) -> Mixture:
+    """As `fit_mixture`, but at most so many classes in whole orbits of the orders `pixels`."""
+    # Twice as many as are needed, so that the images choose among the kinds.
+    orbits = _ORBITS * math.ceil(2 * components / symmetry.orbit_orders(_ORBITS).shape[1])
+    orders = symmetry.orbit_orders(orbits)
+    firsts, owners, sizes = np.unique(orders.min(axis=0), return_inverse=True, return_counts=True)
+    guess, spare = _first_guess(patches, len(orbits), floor, rng), len(owners) - components
+    # The mean over an orbit then gives each member its own image of the guess.
+    factors = np.bincount(firsts, sizes, len(owners))
+    mixture = Mixture(
+        (guess.weights / sizes)[owners],
+        tied(factors[:, None] * guess.means[owners], ties(orders, pixels)),
+        tied(factors[:, None, None] * guess.covariances[owners], ties(orders, pixels, pixels)),
+    )
+    with_one = np.column_stack([pixels, np.full(len(pixels), mixture.size)])
+    batches = _batches(patches, components * mixture.size // 2, epochs)
+    for step, batch in enumerate(track(batches, "Learning", len(batches)), start=1):
+        classes = components + int(np.interp(step / len(batches), _SHEDDING, [spare, 0]))
+        if len(mixture.weights) > classes:
+            usefulness = tied(_usefulness(mixture, batch), ties(orders))
+            kept = usefulness > np.sort(usefulness)[-classes - 1]
+            mixture, orders = _only(mixture, kept), (kept.cumsum() - 1)[orders[:, kept]]
+        moments = sum_moments(mixture.classifier("float32"), batch, mixture.means, _CUTOFF)
+        moments = tied(moments, ties(orders, with_one, with_one))
+        mixture = _floored_m_step(mixture, moments, floor, inertia=mixture.size / 8)
+    return mixture
+
+
+def _floored_m_step(mixture: Mixture, moments: Array, floor: float, inertia: float) -> Mixture:
+    """The `inertia` keeps a class that gets few patches from collapsing."""
+    ridge = floor * np.eye(mixture.size)
+    return m_step(mixture.widened(-ridge), moments, inertia).widened(ridge)
 
 
 def adapt_mixture(
@@ -75,11 +120,15 @@ def _batches(patches: Array, parameters: int, epochs: float) -> list[Array]:
     return batches
 
 
-def _most_useful(mixture: Mixture, patches: Array, classes: int) -> Mixture:
-    """The `classes` whose loss would cost the most likelihood."""
-    found = NUMBA.classify(mixture.classifier("float32"), patches, _CUTOFF)[0]
+def _usefulness(mixture: Mixture, patches: Array) -> Array:
+    """The log-likelihood that the loss of each class would cost."""
+    some = patches[: 64 * len(mixture.weights) + _SMALLEST_BATCH]
+    found = NUMBA.classify(mixture.classifier("float32"), some, _CUTOFF)
     losses = -np.log1p(-np.minimum(found.weights, 1 - _CUTOFF))
-    kept = np.sort(np.argsort(-np.bincount(found.classes, losses, len(mixture.weights)))[:classes])
+    return np.bincount(found.classes, losses, len(mixture.weights))
+
+
+def _only(mixture: Mixture, kept: Array) -> Mixture:
     weights = mixture.weights[kept]
     return Mixture(weights / weights.sum(), mixture.means[kept], mixture.covariances[kept])
 

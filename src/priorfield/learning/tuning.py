@@ -18,7 +18,8 @@ from priorfield.estimator.tensors.engine import TorchEngine
 from priorfield.images.patches import patch_steps
 from priorfield.learning.examples import Batches, Example
 from priorfield.learning.optimiser import Optimiser
-from priorfield.learning.unrolled import Unrolled, first_schedule, log_error
+from priorfield.learning.symmetry import tied
+from priorfield.learning.unrolled import FEATURES, Unrolled, first_schedule, log_error, table_ties
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.support.arrays import Shape
 from priorfield.support.outputs import whole_file
@@ -27,6 +28,9 @@ from priorfield.support.threads import parallel_map, thread_count
 
 _CHECKPOINT_SECONDS = 20
 _MOST_THREADS = 8  # each has a batch of its own in every step
+_PACE, _TIED_PACE = 0.7, 1.1  # tied parameters average more patches, so they can move faster
+_SLOWING = 1000  # the pace falls as the root of the steps taken, counted in so many
+_TUNED_AGE = 7000  # what has been tuned before needs only short steps
 
 
 @dataclass(frozen=True)
@@ -42,17 +46,30 @@ class Budget:
 
 class Run:
     def __init__(
-        self, prior: GMMRF, batches: Batches, engine: TorchEngine, passes: int, seed: int
+        self,
+        prior: GMMRF,
+        batches: Batches,
+        engine: TorchEngine,
+        scales: Shape,
+        seed: int,
+        age: int = _TUNED_AGE,
     ) -> None:
+        """An untuned prior gets passes at those `scales`. A tuned one has had `age` steps."""
         start = copy.copy(prior.with_channel_axis(0))
-        # What has been tuned before needs only short steps.
-        self._pace = 0.7 if prior.schedule.tuning is None else 0.25
+        self._age = 0 if prior.schedule.tuning is None else age
         if prior.schedule.tuning is None:
-            start.schedule = first_schedule(prior, passes, np.random.default_rng(seed))
+            start.schedule = first_schedule(prior, scales, np.random.default_rng(seed))
         mirrored = batches.augment and any(one.noisy is None for one in batches.examples)
         start.schedule = replace(start.schedule, symmetric=mirrored)
+        assert start.schedule.tuning is not None
+        can_tie = mirrored and start.schedule.tuning.offsets.shape[-1] == FEATURES
+        ties = table_ties(start, len(start.schedule.passes)) if can_tie else {}
+        self._ties = {name: engine.array(one, "int64") for name, one in ties.items()}
         self._batches, self._seed, self._on_host = batches, seed, engine.device.type == "cpu"
-        self._crop = crop_shape(start, 30)
+        # The coarsest pass needs room, so it gets fewer and larger crops.
+        halvings = int(max(one.scale for one in start.schedule.passes) > 4)
+        self._crop = crop_shape(start, round(30 * 2 ** (halvings / 2)))
+        self._crops = (4 if self._on_host else 32) >> halvings
         self._device = engine.device
         self.model = Unrolled(start, math.sqrt(math.prod(batches.sigmas)), engine)
         self._optimiser = Optimiser(self.model)
@@ -66,8 +83,14 @@ class Run:
 
     def _gradients(self, part: int) -> tuple[torch.Tensor, ...]:
         rng = np.random.default_rng([self._seed, self.steps, part])
-        loss = self.model(self._batches.draw(rng, self._crop, 4 if self._on_host else 32))
+        loss = self.model(self._batches.draw(rng, self._crop, self._crops))
         return torch.autograd.grad(loss, list(self.model.parameters()), materialize_grads=True)
+
+    def _mean_gradients(self, parts: range) -> Iterator[Any]:
+        found = parallel_map(self._gradients, parts)
+        for name, *each in zip(dict(self.model.named_parameters()), *found, strict=True):
+            mean: Any = torch.stack(each).mean(0)
+            yield tied(mean, self._ties[name], torch) if self._ties and name != "settings" else mean
 
     def advance(self, budget: Budget) -> Iterator[None]:
         """Take steps until the budget is spent, and yield after each."""
@@ -75,10 +98,10 @@ class Run:
         started = time.perf_counter() - self.seconds
         while (share := budget.share(self.seconds, self.steps)) < 1:
             report("Tuning", round(1000 * share), 1000)
-            gradients = zip(*parallel_map(self._gradients, parts), strict=True)
-            pace = self._pace * min((self.steps + 1) / 20, 1, 1.3 * (1 - share))
-            pace /= math.sqrt(1 + self.steps / 1000)
-            self._optimiser.step([torch.stack(one).mean(0) for one in gradients], pace)
+            pace = _TIED_PACE if self._ties else _PACE
+            pace *= min((self.steps + 1) / 20, 1, 1.3 * (1 - share))
+            pace /= math.sqrt(1 + (self._age + self.steps) / _SLOWING)
+            self._optimiser.step(list(self._mean_gradients(parts)), pace)
             self.seconds, self.steps = time.perf_counter() - started, self.steps + 1
             yield
 

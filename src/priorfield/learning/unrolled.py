@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,14 +10,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from priorfield.estimator.passes import Estimator, filtering_mixture, neutral_tuning
-from priorfield.estimator.schedule import Pass, Schedule, Tuning
+from priorfield.estimator.classifier import principal_basis
+from priorfield.estimator.passes import Estimator, filtering_mixture, mirror_order, neutral_tuning
+from priorfield.estimator.schedule import REACHES, Pass, Schedule, Tuning
 from priorfield.estimator.tensors.engine import TorchEngine
 from priorfield.estimator.widening import Widening
+from priorfield.learning import symmetry
 from priorfield.learning.examples import Example
 from priorfield.priors.gm_mrf import GMMRF
+from priorfield.support.arrays import Array, Shape
 
-FEATURES = 32
+_FEATURE_ORBITS = (
+    *(symmetry.ROUND,) * 8,
+    *(symmetry.LEVEL, symmetry.DIAGONAL, symmetry.SIDE, symmetry.SIDE),
+    *(symmetry.CORNER, symmetry.LOPSIDED),
+)
+FEATURES = symmetry.orbit_orders(_FEATURE_ORBITS).shape[1]
+_CUTOFF = 0.2
 _RANK = 20
 _NEGLIGIBLE = 0.05  # of the noise; a blank scene must not count for more than any other
 _FAST_SHARE = 0.15  # of the loss, for the pass at which effort="fast" stops
@@ -24,43 +34,80 @@ _LEARNED = Pass._fields.index("spacing")  # the settings before it
 _POSITIVE = [Pass._fields.index(name) for name in ("width", "temperature", "taper")]
 
 
-def _first_passes(count: int) -> list[Pass]:
-    """Of falling width. After the second, they go down through the scales and come up again."""
-    coarse = {5: (2,), 6: (2, 4)}.get(count, (2, 4, 2) * (count > 6))
-    shares = np.linspace(0.55, 0.3, count - len(coarse) - 1).tolist()
-    fine = [Pass(1.0, 0.95, 1.1, 0.3, 0.8)]
-    fine += [
-        Pass(share, 1.15 * share + 0.08, 1.1, 0.3, 0.8, 0.85, reuses=n > 0)
-        for n, share in enumerate(shares)
-    ]
-    dip = [
-        Pass(0.2, 0.4, 1.1, 0.3, 0.8, 0.5, scale=scale, reuses=scale in coarse[:n])
-        for n, scale in enumerate(coarse)
-    ]
-    return fine[:2] + dip + fine[2:]
+def usual_scales(passes: int) -> Shape:
+    """After the second pass, they go down through the scales and come up again."""
+    coarse = {5: (2,), 6: (2, 4)}.get(passes, (2, 4, 2) * (passes > 6))
+    return (1, 1, *coarse, *(1,) * passes)[:passes]
 
 
-def first_schedule(prior: GMMRF, passes: int, rng: np.random.Generator) -> Schedule:
+def _first_passes(scales: Shape) -> Iterator[Pass]:
+    """Of falling width. Each scale has one set of filters, and the first pass has its own."""
+    yield Pass(1.0, 0.95, 1.1, 0.3, 0.8)
+    shares = iter(np.linspace(0.55, 0.3, scales.count(1) - 1).tolist())
+    for turn, scale in enumerate(scales[1:], start=1):
+        reuses = scale in scales[1:turn]
+        if scale > 1:
+            yield Pass(0.2, 0.4, 1.1, 0.3, 0.8, 0.5, scale=scale, reuses=reuses)
+        else:
+            yield Pass(
+                share := next(shares), 1.15 * share + 0.08, 1.1, 0.3, 0.8, 0.85, reuses=reuses
+            )
+
+
+def table_ties(prior: GMMRF, passes: int) -> dict[str, Array]:
+    """Which entries of the tuned tables are equal, if the prior's mixture is made of orbits."""
+    if (classes := symmetry.class_orders(prior.mixture, prior.patch)) is None:
+        return {}
+    pixels = symmetry.pixel_orders(prior.patch, prior.channels)
+    features, gaps, layers = symmetry.orbit_orders(_FEATURE_ORBITS), passes - 1, len(REACHES)
+    taps = (FEATURES * symmetry.pixel_orders((3, 3))[..., None] + features[:, None]).reshape(8, -1)
+    axes: dict[str, tuple[Array | int, ...]] = {
+        "means": (classes, pixels),
+        "roots": (classes, pixels, pixels),
+        "classes": (passes, classes, 6),
+        "windows": (passes, pixels),
+        "class_features": (gaps, classes, features),
+        "taps": (gaps, layers, taps, features),
+        "offsets": (gaps, layers, features),
+        "logit_weights": (gaps, classes, features),
+        "control_weights": (gaps, features, 3),
+        "window_weights": (gaps, features, pixels),
+    }
+    return {name: symmetry.ties(*own) for name, own in axes.items()}
+
+
+def first_schedule(prior: GMMRF, scales: Shape, rng: np.random.Generator) -> Schedule:
     """Where tuning starts, with a network of no effect."""
-    stride, steps = (max(prior.patch) + 1) // 2, _first_passes(passes)
+    stride, passes, steps = (max(prior.patch) + 1) // 2, len(scales), list(_first_passes(scales))
     tuning = neutral_tuning(prior.mixture, passes, FEATURES)
+    ties = table_ties(prior, passes)
+
+    def random(name: str, spread: float) -> Array:
+        table = rng.normal(0, spread, getattr(tuning, name).shape)
+        return table.ravel()[ties[name]] if ties else table
+
     tuning = tuning._replace(
         roots=np.linalg.cholesky(prior.covariances),
-        class_features=rng.normal(0, 0.3, tuning.class_features.shape),
-        taps=rng.normal(0, 0.5 / math.sqrt(9 * FEATURES), tuning.taps.shape),
+        class_features=random("class_features", 0.3),
+        taps=random("taps", 0.5 / math.sqrt(9 * FEATURES)),
     )
+    if ties:
+        # Of two axes that are a quarter turn apart, one is then even and the other odd.
+        covariance = prior.mixture.covariance
+        mirrored = covariance[mirror_order(prior, (-1,))]
+        tuning = tuning._replace(basis=principal_basis(covariance + 1e-4 * mirrored))
     # The fast effort stops after the last coarse pass.
     fast_passes = max(
         n for n, one in enumerate(steps, 1) if one.scale > 1 or n <= (passes + 1) // 2
     )
-    return Schedule(tuple(steps), stride, _RANK, False, fast_passes, cutoff=0.1, tuning=tuning)
+    return Schedule(tuple(steps), stride, _RANK, False, fast_passes, _CUTOFF, tuning=tuning)
 
 
 class Unrolled(torch.nn.Module):
     """A tuned prior, with a parameter for each of its arrays.
 
-    A class's mean and root move in its own axes, each scaled by its spread under typical noise
-    `sigma`, so that one learning rate suits flat classes and edges alike.
+    A class's mean and root move along each of its axes in proportion to its spread there under
+    typical noise `sigma`, so that one learning rate suits flat classes and edges alike.
     """
 
     def __init__(self, prior: GMMRF, sigma: float, engine: TorchEngine) -> None:
@@ -69,7 +116,7 @@ class Unrolled(torch.nn.Module):
         self._prior, self._engine = prior, engine
         variances, axes = np.linalg.eigh(filtering_mixture(prior).covariances)
         roots, self._frames = (
-            engine.array(axes * np.sqrt(variances.clip(0) + extra)[:, None], "float32")
+            engine.array(axes * np.sqrt(variances.clip(0) + extra)[:, None] @ axes.mT, "float32")
             for extra in (0, 0.15 * sigma**2)
         )
         self._start: Any = engine.tables(prior.schedule.tuning, "float32")._replace(roots=roots)

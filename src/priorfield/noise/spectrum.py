@@ -29,16 +29,6 @@ def _window(lags: Array, side: int) -> Array:
     return window
 
 
-def rings(side: int) -> Array:
-    """For each frequency of a square, flat: the nearest whole number of cycles."""
-    return np.rint(np.hypot.outer(*[scipy.fft.fftfreq(side, 1 / side)] * 2)).astype(int).ravel()
-
-
-def ring_means(spectrum: Array) -> Array:
-    own = rings(len(spectrum))
-    return np.bincount(own, spectrum.ravel()) / np.maximum(np.bincount(own), 1)
-
-
 def autocorrelation(spectrum: Array, shape: Shape) -> Array:
     """Of noise in an image of `shape`: 1 at lag (0, 0), with negative lags at the far ends."""
     is_square = spectrum.ndim == 2 and spectrum.shape[0] == spectrum.shape[1] >= 32
@@ -77,24 +67,16 @@ class Correlation:
         """Within a plane, and between channels."""
         return all(plane is None for plane in self.planes) and self.mixing is None
 
-    def spectrum(self, side: int) -> Array:
-        """The channels' mean."""
-        lags = np.mean(
-            [_window(np.ones((1, 1)) if one is None else one, side) for one in self.planes], 0
-        )
-        return np.maximum(scipy.fft.fft2(lags).real, 0)
-
-    def filtered(self, gains: Array, factor: int = 1) -> tuple[Correlation, float]:
-        """After square `gains` on its power, at every `factor`-th pixel; and its new size."""
-        spectra = [Correlation((one,)).spectrum(len(gains)) * gains for one in self.planes]
-        lags = [scipy.fft.ifft2(one).real[::factor, ::factor] for one in spectra]
-        variance = np.mean([one[0, 0] for one in lags]) + 1e-6
-        return replace(self, planes=tuple(one / variance for one in lags)), float(variance**0.5)
-
     def shrunk(self, factor: int) -> tuple[Correlation, float]:
         """In the image shrunk by `factor`, and its size there."""
-        response = np.abs(scipy.fft.fft(lanczos(factor), 32 * factor)) ** 2
-        return self.filtered(np.outer(response, response), factor)
+        response = np.abs(scipy.fft.fft(lanczos(factor), side := 32 * factor)) ** 2
+        lags = []
+        for one in self.planes:
+            powers = scipy.fft.fft2(_window(np.ones((1, 1)) if one is None else one, side)).real
+            powers = np.maximum(powers, 0) * np.outer(response, response)
+            lags.append(scipy.fft.ifft2(powers).real[::factor, ::factor])
+        variance = np.mean([one[0, 0] for one in lags]) + 1e-6
+        return replace(self, planes=tuple(one / variance for one in lags)), float(variance**0.5)
 
     def covariance(self, patch: Shape, scales: Array | None = None, factor: int = 1) -> Array:
         """Over a patch of the image shrunk by `factor`. With `scales`, it has channels with that
@@ -121,19 +103,6 @@ class Correlation:
         whole = np.kron((axes * np.maximum(powers, 0.03)) @ axes.T, plane)
         whole = np.kron(np.eye(int(np.prod(patch[:-3]))), whole)
         return (1 - _WHITE_SHARE) * whole + _WHITE_SHARE * np.diag(np.diag(whole))
-
-    @property
-    def grain(self) -> float:
-        """The size of the noise's blotches in pixels."""
-        return float(np.sqrt(self.covariance((8, 8)).sum() / 64))
-
-    @property
-    def coarse_deficit(self) -> float:
-        """1 if its spectrum dips at the lowest frequencies, as CT's does, and 0 if it does not."""
-        if self.is_white:
-            return 0.0
-        powers = ring_means(self.spectrum(32))
-        return float(np.interp(powers[:2].mean() / powers[2:12].max(), (0.7, 0.9), (1, 0)))
 
     @property
     def white_equivalent(self) -> float:

@@ -6,19 +6,23 @@ import numpy as np
 
 from priorfield.estimator.engine import NUMBA
 from priorfield.images.hounsfield import may_be_ct
-from priorfield.images.patches import spread_patches
+from priorfield.images.patches import centres_at, patches_at, spread, spread_patches
+from priorfield.images.resampling import shrink
 from priorfield.noise.bands import SIDE
 from priorfield.noise.channels import detail_covariance
-from priorfield.planning.scaling import scaled_to
+from priorfield.planning.scaling import fitted_scale, scaled_to
 from priorfield.priors.gm_mrf import GMMRF
 from priorfield.priors.loading import load_prior
 from priorfield.priors.protocol import Prior
+from priorfield.solvers.problem import Problem
 from priorfield.support.arrays import Array
 from priorfield.support.outputs import PathLike
 
 _CLOSE_SLICES = 1.3  # mm; farther apart, slices say too little about each other
 _NOISIEST_CT = 500  # HU; beyond it, noise alone can take a dark image below 0
 _COMPARED = 5  # the side of the patches on which priors are compared
+_FULL_DETAIL = 3  # times the noise's variance
+_LARGEST_ODDS = 10  # in logs, so that a few odd patches do not decide
 
 
 def given_prior(prior: Prior | PathLike, unit: str | None, has_channels: bool) -> Prior:
@@ -91,14 +95,45 @@ def _grey_prior(values: Array, valid: Array, unit: str | None, sigma: float) -> 
         return load_prior("ct")
     patches = spread_patches(values, valid, (_COMPARED, _COMPARED), 1000)
     ct = load_prior("ct")
-    fits = [_likelihood(prior, patches, sigma) for prior in (scaled_to(photo, values, valid), ct)]
-    return ct if fits[1] > fits[0] else photo
-
-
-def _likelihood(prior: Prior, patches: Array, sigma: float) -> float:
-    assert isinstance(prior, GMMRF)
-    corner = np.arange(prior.means.shape[1]).reshape(prior.patch)[:_COMPARED, :_COMPARED]
-    mixture = prior.mixture.marginal(corner.ravel()).widened(sigma**2 * np.eye(corner.size))
+    noise = sigma**2 * np.eye(_COMPARED**2)
     # The median, because a few patches of metal or text should not decide.
-    classifier = mixture.classifier("float64")
-    return float(np.median(NUMBA.classify(classifier, patches.astype(np.float64), 0.5)[1]))
+    as_photo, as_ct = (
+        np.median(_log_densities(prior, patches, noise))
+        for prior in (scaled_to(photo, values, valid), ct)
+    )
+    return ct if as_ct > as_photo else photo
+
+
+def favours_cells(problem: Problem) -> bool:
+    """Whether a noisy image is more likely under `cells` than under `photo`.
+
+    They are compared at half its size, where the noise hides less.
+    """
+    window, real = (_COMPARED,) * 2, np.broadcast_to(problem.real, problem.y.shape)
+    halved = real[..., ::2, ::2]
+    if min(halved.shape[-2:]) < _COMPARED or not len(chosen := spread(halved, window, 800)):
+        return False
+    photo, cells = load_prior("photo"), load_prior("cells")
+    assert photo.span is not None and cells.span == photo.span
+    gain, black = fitted_scale(photo.span, problem.y, real)
+    covariance, sigma, levels = problem.patch_noise(window, 1)
+    patches = (patches_at(shrink(problem.y, 2), window, chosen).astype(float) - black) / gain
+    if levels is not None:
+        patches = NUMBA.shrink_detail(patches, centres_at(levels[..., ::2, ::2], window, chosen))
+    noise = covariance(2) * (sigma / gain) ** 2
+    odds = _log_densities(cells, patches, noise) - _log_densities(photo, patches, noise)
+    # On a flat patch both leave the same error, so it counts for less.
+    detail = np.minimum(patches.var(axis=1), _FULL_DETAIL * (noise[0, 0] - noise.mean()))
+    return bool(np.nansum(detail * odds.clip(-_LARGEST_ODDS, _LARGEST_ODDS)) > 0)
+
+
+def _log_densities(prior: Prior, patches: Array, noise: Array) -> Array:
+    assert isinstance(prior, GMMRF)
+    middle = tuple(
+        slice(first := (side - _COMPARED) // 2, first + _COMPARED) for side in prior.patch
+    )
+    mixture = prior.mixture.marginal(
+        np.arange(prior.mixture.size).reshape(prior.patch)[middle].ravel()
+    )
+    classifier = mixture.widened(noise).classifier("float64")
+    return NUMBA.e_step(classifier, patches.astype(np.float64), 0.5)[1]

@@ -6,24 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorfield.estimator.denoiser import Denoiser, Scale
+from priorfield.estimator.denoiser import Denoiser
 from priorfield.images.blocks import Cut
 from priorfield.images.fill import LOCAL_CELL
 from priorfield.images.header import Header
 from priorfield.images.patches import full_window
-from priorfield.images.resampling import shrink
 from priorfield.images.volume import Volume
 from priorfield.noise.estimation import each
-from priorfield.planning.choose_prior import default_prior, given_prior, is_ct
+from priorfield.planning.choose_prior import default_prior, favours_cells, given_prior, is_ct
 from priorfield.planning.components import Components
 from priorfield.planning.options import Options
 from priorfield.planning.posing import Posed, Posing
-from priorfield.planning.scaling import fitted_scale, measure_contrast, scaled_to, value_span
+from priorfield.planning.scaling import check_scale, fitted_scale, measure_contrast, value_span
 from priorfield.planning.strength import check_strength
-from priorfield.priors.loading import public_name
+from priorfield.priors.loading import load_prior, public_name
 from priorfield.priors.protocol import Prior
+from priorfield.solvers.dim_parts import dim_parts
 from priorfield.solvers.problem import Problem
-from priorfield.solvers.scales import content_scale, with_range
 from priorfield.support.arrays import Array
 
 _LOCAL_REACH = 32  # how far an iteration carries a pixel's influence, to within its tolerance
@@ -44,23 +43,20 @@ class Fit(NamedTuple):
             return None
         real = np.broadcast_to(problem.real, guess.shape)
         contrast = measure_contrast(guess, real)
-        # A prior in arbitrary units has no pixel size of its own either.
-        is_free = prior.span is not None and problem.is_direct and prior.denoiser(options.effort)
-        scale = content_scale(problem) if is_free else Scale()
-        if is_free and prior.span:
-            factor = scale.factors[0]
-            gain, black = fitted_scale(
-                prior.span, shrink(guess, factor), real[..., ::factor, ::factor]
-            )
-            scale = with_range(scale, problem, black, gain * prior.span)
-            prior = prior.rescaled(gain, black)
+        dim, unscaled = None, prior.with_channel_axis(0).denoiser(options.effort)
+        if prior.span is None:
+            check_scale(prior, guess, real)
         else:
-            prior = scaled_to(prior, guess, real)
+            gain, black = fitted_scale(prior.span, guess, real)
+            dim = dim_parts(problem, black, gain * prior.span) if problem.is_direct else None
+            prior = prior.rescaled(gain, black)
+            if unscaled and problem.is_direct and not unscaled.prior.schedule.adapts:
+                return cls(prior, contrast, replace(unscaled, dim=dim, stretch=(gain, black)))
         prior = prior.calibrated(contrast, problem.pixel_noise)
         denoiser = prior.with_channel_axis(0).denoiser(options.effort)
         if denoiser and problem.is_direct:
             noise = problem.patch_noise(prior.patch, prior.channels)
-            denoiser = replace(denoiser.adapted(problem.y, real, *noise), scale=scale)
+            denoiser = replace(denoiser.adapted(problem.y, real, *noise), dim=dim)
         return cls(prior, contrast, denoiser)
 
 
@@ -96,6 +92,8 @@ class Plan:
             prior = default_prior(
                 guess, real, problem.image_noise, unit, channels, spacing, is_plain
             )
+            if prior.channels > 1 and posing.is_direct and problem.sigma and favours_cells(problem):
+                prior = load_prior("photo")  # each component then gets the prior that fits it
         else:
             prior = given_prior(options.prior, unit, channels > 0)
         full_window(prior.patch, guess.shape)
@@ -138,20 +136,15 @@ class Plan:
 
     def fit(self, number: int, problem: Problem, guess: Array) -> Fit | None:
         prior = self.components.prior(number, self.chosen) if self.components else self.chosen
+        is_open = self.options.prior is None and prior.name == "photo"
+        if is_open and problem.is_direct and problem.sigma and favours_cells(problem):
+            prior = load_prior("cells")
         return Fit.of(prior, problem, guess, self.options)
 
     @property
     def prior(self) -> Prior:
         """As it is used: scaled to the image, or to its first principal component."""
         return next((fit.prior for fit in self.fits if fit), self.chosen)
-
-    @property
-    def coarsest(self) -> int:
-        """The largest factor by which the image is shrunk."""
-        return max(
-            (max(fit.denoiser.scale.factors) for fit in self.fits if fit and fit.denoiser),
-            default=1,
-        )
 
     def cuts(self, axes: int) -> list[Cut]:
         """Blocks start on the priors' grids, and overlap by as far as a pixel's influence goes."""
@@ -170,7 +163,7 @@ class Plan:
                 )
         return [
             *cuts[:-2],
-            *(Cut(one.step, one.margin + self.posing.reach(self.coarsest)) for one in cuts[-2:]),
+            *(Cut(one.step, one.margin + self.posing.reach) for one in cuts[-2:]),
         ]
 
     def describe(self) -> str:

@@ -112,8 +112,9 @@ class Posing:
     def palette(self) -> Palette | None:
         return None if self.channels is None else self.channels.palette
 
-    def reach(self, scale: int) -> int:
-        return max(one.reach(scale) for one in self.weightings)
+    @property
+    def reach(self) -> int:
+        return max(one.reach for one in self.weightings)
 
     def __call__(self, piece: Piece) -> Posed:
         y, known, weights = self._known(piece)
@@ -122,15 +123,15 @@ class Posing:
         operator = self.operator.for_block(problem.y, credible)
         return Posed(data_term(replace(problem, operator=operator), credible), piece, y, known)
 
-    def inverse(self, x: Array, posed: Posed, scale: int) -> Array:
+    def inverse(self, x: Array, posed: Posed) -> Array:
         """From the values in which the noise is even."""
         parts = zip(
             self.weightings, *self._by_channel(x, posed.y), posed.piece.weights, strict=True
         )
         if self.palette:
             first, *part = next(parts)
-            return self.palette.restored(first.inverse(*part, scale), posed.piece.values)
-        channels = [one.inverse(*part, scale) for one, *part in parts]
+            return self.palette.restored(first.inverse(*part), posed.piece.values)
+        channels = [one.inverse(*part) for one, *part in parts]
         return np.array(channels) if self.by_channel else channels[0]
 
     def expected(self, truth: Array) -> Array:

@@ -19,7 +19,7 @@ _WIDEST_RATIO = 1e8  # of a weight to the median; beyond it nothing changes but 
 
 _SPREAD_SIDE = 9  # of the local mean that tells how much noise to expect
 _LEAST_SPREAD = 0.6  # in less noise than this share, a lone photon would pass for detail
-_LIGHT_SIDE = 24  # of the regions whose mean is kept, at the scale of the content
+_LIGHT_SIDE = 49  # of the regions whose mean is kept
 
 
 @dataclass(frozen=True)
@@ -98,17 +98,18 @@ class Weighting:
         low, high = self.stabiliser.forward(np.clip(limits, -1e100, 1e100)).clip(-1e38, 1e38)
         return float(low), float(high)
 
-    def reach(self, scale: int) -> int:
+    @property
+    def reach(self) -> int:
         """How far a pixel's influence spreads here, before and after the solver."""
         noise = self.noise
         reaches = (
             outliers.REACH * bool(noise.outliers),
             4 * REACH * noise.streaks,
-            _LIGHT_SIDE * scale * noise.follows_signal,
+            _LIGHT_SIDE * noise.follows_signal,
         )
         return sum(reaches) + _SPREAD_SIDE // 2 * noise.is_biased
 
-    def inverse(self, x: Array, y: Array, weights: Array | None, scale: int) -> Array:
+    def inverse(self, x: Array, y: Array, weights: Array | None) -> Array:
         """Back from the values in which the noise of the measurements `y` is even."""
         if self.stabiliser is None:
             return x
@@ -125,7 +126,7 @@ class Weighting:
         low, high = noise.clipped if noise.sigma else (-np.inf, noise.clipped[1])
         is_whole = np.minimum(x - low, high - x).clip(0) ** 2 > 4 * variances
         trust = (is_whole / (1 + heights**2 / variances / 10) ** 2).astype(np.float32)
-        lost, total = (_wide_mean(one, _LIGHT_SIDE * scale | 1) for one in (trust * (y - x), trust))
+        lost, total = (_wide_mean(one, _LIGHT_SIDE) for one in (trust * (y - x), trust))
         return (x + lost / np.maximum(total, 0.05)).clip(*noise.clipped)
 
     def _variances(self, y: Array, known: Array) -> Array:

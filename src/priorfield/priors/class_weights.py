@@ -22,7 +22,7 @@ class ClassWeights:
             classifier = engine.tables(prior.mixture.classifier("float64"), "float64")
 
         def e_step(tile: Tile) -> tuple[Any, float]:
-            weights, log_g = engine.classify(classifier, engine.gather(tile, x, "float64"), cutoff)
+            weights, log_g = engine.e_step(classifier, engine.gather(tile, x, "float64"), cutoff)
             return engine.stored(weights), float(log_g.sum())
 
         self._engine, layout = engine, (prior.patch, prior.channels, prior.channel_axis)

@@ -34,7 +34,7 @@ def run(
         noisy, known = problem.whole(problem.operator.direct(problem.y, problem.weights > 0)), True
 
     def finished(x: Array) -> Array:
-        x = plan.posing.inverse(x, posed, plan.coarsest)
+        x = plan.posing.inverse(x, posed)
         if options.keep:
             x = x + np.float32(options.keep) * np.where(known, noisy - x, 0)
         return _framed(plan, posed, x)

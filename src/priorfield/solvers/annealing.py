@@ -6,15 +6,15 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
 
 from priorfield.estimator.denoiser import Denoiser
 from priorfield.estimator.engine import current_engine
+from priorfield.images.resampling import blurred
 from priorfield.noise.streaks import restreaked
 from priorfield.operators.protocol import Coverage
+from priorfield.solvers.dim_parts import denoised
 from priorfield.solvers.problem import Callback, Problem
 from priorfield.solvers.result import Estimate
-from priorfield.solvers.scales import denoise_at_scales
 from priorfield.support.arrays import Array
 from priorfield.support.progress import track
 
@@ -74,17 +74,13 @@ def anneal_noise(
     """Denoising, by the prior's own schedule."""
     weakest = np.maximum(strength, 1) if isinstance(strength, np.ndarray) else strength
     if problem.streaks is None:
-        x = denoise_at_scales(problem, denoiser, weakest)
+        x = denoised(problem, denoiser, weakest)
     else:
         y = restreaked(problem.y, -problem.streaks)
-        noise = y - denoise_at_scales(replace(problem, y=y), denoiser, weakest)
+        noise = y - denoised(replace(problem, y=y), denoiser, weakest)
         x = problem.y - restreaked(noise, problem.streaks)
-    if denoiser.is_tuned and (share := problem.correlation.coarse_deficit):
-        # CT noise has little power at scales beyond a patch, so what was removed there is signal.
-        scale = 2.5 * np.clip(problem.correlation.grain, 1, 2.4)
-        x += share * gaussian_filter(
-            problem.real * (problem.y - x), scale, truncate=3, axes=(-2, -1)
-        )
+    if width := denoiser.prior.schedule.kept_width:
+        x += blurred(problem.real * (problem.y - x), width, len(denoiser.prior.patch))
     if isinstance(strength, np.ndarray):
         # Noise left in by a weak filter would pass for texture, and spread to the next tissue.
         x += np.maximum(1 - strength, 0) * (problem.y - x)

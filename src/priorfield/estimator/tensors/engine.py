@@ -179,8 +179,11 @@ class TorchEngine(Engine):
 
     def classify(
         self, classifier: Classifier, rows: Any, cutoff: float, activations: Any = None
-    ) -> tuple[Any, Any]:
-        dense, log_densities = self.class_weights(classifier, rows, cutoff, activations)
+    ) -> Any:
+        return Groups.of(self.class_weights(classifier, rows, cutoff, activations)[0])
+
+    def e_step(self, classifier: Classifier, rows: Any, cutoff: float) -> tuple[Any, Any]:
+        dense, log_densities = self.class_weights(classifier, rows, cutoff, None)
         return Groups.of(dense), log_densities
 
     def stored(self, memberships: Any) -> Any:

@@ -114,10 +114,10 @@ class HostEngine(TorchEngine):
 
     def classify(
         self, classifier: Classifier, rows: Any, cutoff: float, activations: Any = None
-    ) -> tuple[Any, Any]:
+    ) -> Any:
         activations = rows[:, :0] if activations is None else activations
         plain = Classifier._make(_array(one) if torch.is_tensor(one) else one for one in classifier)
-        found, log_densities = NUMBA.classify(plain, _array(rows), cutoff, _array(activations))
+        found = NUMBA.classify(plain, _array(rows), cutoff, _array(activations))
 
         def work(*arrays: Any) -> tuple[Array, Backward]:
             def back(slopes: Array) -> Sequence[Array]:
@@ -128,7 +128,7 @@ class HostEngine(TorchEngine):
 
         coordinates = self.product(rows - classifier.centre, classifier.basis.T)
         weights = _outside(work, coordinates, activations, *classifier[-3:])
-        return found._replace(weights=weights), log_densities
+        return found._replace(weights=weights)
 
     def blend(self, memberships: Any, rows: Any, maps: Any) -> Any:
         def work(rows: Array, weights: Array, *tables: Array) -> tuple[Array, Backward]:
