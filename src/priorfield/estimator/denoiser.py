@@ -101,7 +101,8 @@ class Denoiser:
     def _estimator(self, covariance: PatchCovariance, sigma: float) -> Estimator:
         prior, schedule = self.prior, self.prior.schedule
         count = schedule.fast_passes if self.effort == "fast" else len(schedule.passes)
-        noises = b"".join(covariance(scale).tobytes() for scale in (1, self.coarsest))
+        scales = {one.scale for one in schedule.passes[:count]}
+        noises = tuple(covariance(scale).tobytes() for scale in sorted(scales))
 
         def prepare() -> Estimator:
             mixture = self.mixture or filtering_mixture(prior)
