@@ -51,7 +51,8 @@ CELL_CREDITS = (
     "2013, CC0); maize stem (D. Legland, CC BY 4.0)"
 )
 LUMA = np.float32([[0.299], [0.587], [0.114]])
-KEPT_WIDTH = 2.5  # pixels; a trade between the least error and the contrast of faint lesions
+KEPT_WIDTH = 3.3  # pixels; a trade between the least error and the contrast of faint lesions
+SOFT_TISSUE = -300.0, 500.0  # HU; in lung and bone, lesions are not faint
 SPAN = 200.0
 SAMPLES, EPOCHS = 600_000, 12
 ZOOMS = 1, 0.75, 0.65, 0.6, 0.55, 0.5, 0.45, 0.42, 0.38, 0.33, 0.3
@@ -226,15 +227,14 @@ class Recipe(NamedTuple):
     cases: int = 0
     share: float = 0.0
     """Of the batches, for those cases."""
-    kept_width: float = 0.0
 
 
 TUNED = {
-    "ct": Recipe(ct, (4, 250), usual_scales(8), (6000,), kept_width=KEPT_WIDTH),
-    "ct-3d": Recipe(ct_3d, (4, 250), usual_scales(5), (6000,), kept_width=KEPT_WIDTH),
-    "photo": Recipe(photo, (3, 120), usual_scales(8), (6000,), any_case, 1300, 0.2),
+    "ct": Recipe(ct, (4, 250), usual_scales(8), (6000,)),
+    "ct-3d": Recipe(ct_3d, (4, 250), usual_scales(5), (6000,)),
+    "photo": Recipe(photo, (3, 120), usual_scales(8), (6000, 9000), any_case, 1300, 0.2),
     "photo-rgb": Recipe(photo_rgb, (3, 120), usual_scales(6), (4000,)),
-    "cells": Recipe(cells, (3, 200), (1, 2, 4, 8, 4, 2, 1, 1), (4000,), cell_case, 900, 0.35),
+    "cells": Recipe(cells, (3, 200), (1, 2, 4, 8, 4, 2, 1, 1), (4000, 8000), cell_case, 1600, 0.5),
 }
 
 
@@ -271,7 +271,8 @@ def build(name: str, data: Path, work: Path, device: str) -> pf.Prior:
                 run.finish(Budget(math.inf, steps), path.with_suffix(".checkpoint"))
             compact(run.model.prior().with_channel_axis(prior.channel_axis)).save(path)
         prior = pf.load_prior(path)
-    prior.schedule = replace(prior.schedule, kept_width=recipe.kept_width)
+    if prior.unit == "HU":
+        prior.schedule = replace(prior.schedule, kept_width=KEPT_WIDTH, kept_range=SOFT_TISSUE)
     return prior
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 import priorfield as pf
 from benchmarks import zoo
@@ -18,6 +19,7 @@ from priorfield.support.arrays import rms
 from recipes import cell_scenes
 
 SHAPE = 208, 208
+OVERSAMPLED = 0.3  # of the scenes of cells, as a widefield camera sees them
 MOST_MISJUDGED = 2.0  # beyond this factor the estimate has failed, and no filter can make up for it
 
 
@@ -26,7 +28,10 @@ def any_case(rng: np.random.Generator, data: Path) -> zoo.Case:
 
 
 def cell_case(rng: np.random.Generator, data: Path) -> zoo.Case:
-    return zoo.microscope_case(rng, cell_scenes.scene(rng, data, SHAPE))
+    scene = cell_scenes.scene(rng, data, SHAPE)
+    if rng.random() < OVERSAMPLED:
+        scene = ndimage.gaussian_filter(scene, zoo.scenes.log_uniform(rng, 1, 4))
+    return zoo.microscope_case(rng, scene)
 
 
 def pairs(case: zoo.noises.Noisy, patch, span: float) -> Iterator[Example]:

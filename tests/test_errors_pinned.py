@@ -11,9 +11,9 @@ from skimage import data as pictures
 import priorfield as pf
 
 ERRORS = {
-    "ct": {"fast": 10.185, "balanced": 9.590, "best": 9.536},
-    "ct-3d": {"fast": 8.881, "balanced": 7.867, "best": 7.802},
-    "photo": {"fast": 8.158, "balanced": 8.004, "best": 7.953},
+    "ct": {"fast": 10.044, "balanced": 9.476, "best": 9.435},
+    "ct-3d": {"fast": 8.881, "balanced": 7.867, "best": 7.821},
+    "photo": {"fast": 8.158, "balanced": 8.043, "best": 8.009},
     "cells": {"fast": 8.890, "balanced": 8.572, "best": 8.510},
     "photo-rgb": {"fast": 7.322, "balanced": 6.880, "best": 6.825},
     "photo-implicit": {"balanced": 9.162},
@@ -37,7 +37,7 @@ def test_denoising(head, photo, prior, effort):
 
 
 def test_denoising_with_nothing_told(head, photo, rng):
-    assert rmse(pf.denoise(noisy(head, 40)), head) == pinned(9.652)
+    assert rmse(pf.denoise(noisy(head, 40)), head) == pinned(9.526)
     assert rmse(pf.denoise(4.0 * rng.poisson(photo / 4)), photo) == pinned(6.913)
 
 

@@ -260,3 +260,15 @@ def test_a_faint_wide_lesion_survives_ct_noise():
     y, noise = 40 + 40 * coloured(spectrum), pf.Noise(40, spectrum=spectrum)
     without, with_it = (pf.denoise(y + step * inside, prior="ct", noise=noise) for step in (0, 10))
     assert np.mean((with_it - without)[inside]) > 8
+
+
+@pytest.mark.parametrize("scale", [1, -0.001])
+def test_a_small_lesion_is_kept_in_soft_tissue_and_its_mottle_is_not_left_in_air(scale):
+    prior, inside = pf.load_prior("ct").rescaled(scale), np.hypot(*np.indices((96, 96)) - 48) < 5
+    noise = np.random.default_rng(0).normal(0, 80, (96, 96))
+
+    def denoised(x):
+        return pf.denoise(scale * (x + noise), prior=prior, noise=80 * abs(scale)) / scale
+
+    assert np.mean((denoised(40 + 20 * inside) - denoised(40))[inside]) > 0.65 * 20
+    assert denoised(-900).std() < 0.8 * denoised(40).std()

@@ -54,8 +54,10 @@ def case(rng: np.random.Generator, data: Path, part: str, shape, colour: bool = 
 def microscope_case(rng: np.random.Generator, x: np.ndarray) -> Case:
     """A scene `x` with the noise of a microscope, or now and then with any other."""
     sources = noises.SOURCES | {noises.photon: 22, noises.scanned: 8, noises.intensified: 10}
-    del sources[noises.none], sources[noises.demosaiced]
-    return _spoiled(rng, "cells", x, _choice(rng, sources), _choice(rng, noises.DAMAGES))
+    sources[noises.demosaiced] *= 2
+    del sources[noises.none]
+    damages = noises.DAMAGES | {noises.blotches: 4}
+    return _spoiled(rng, "cells", x, _choice(rng, sources), _choice(rng, damages))
 
 
 def _spoiled(rng, kind: str, x, source, damage) -> Case:

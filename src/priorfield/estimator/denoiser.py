@@ -29,7 +29,7 @@ from priorfield.support.progress import track
 
 _MOST_READY = 6  # estimators, of about 20 MB each
 _LEVELS_AN_OCTAVE = 3  # a stretch is rounded, so that images with like noise share their filters
-_MIRRORS = (), (-1,), (-2,), (-2, -1)
+_MIRRORS = (), (-1,), (-2,)  # the fourth would gain under 0.01 dB
 # ADMM starts with one cheap pass a turn. After the first share of its turns it uses the tuned
 # passes of effort="fast", and after the second, all of them.
 _TUNED_FROM = {"fast": (0.9, 1.0), "balanced": (0.65, 0.9), "best": (0.3, 0.5)}
@@ -114,7 +114,7 @@ class Denoiser:
     def __call__(
         self, y: Array, covariance: PatchCovariance, sigma: float, levels: Array | None
     ) -> Array:
-        """By the prior's own schedule. The best effort averages four variants of it."""
+        """By the prior's own schedule. The best effort averages three variants of it."""
         if self.stretch:
             gain, black = self.stretch
             own = 2 ** (round(_LEVELS_AN_OCTAVE * math.log2(sigma / gain)) / _LEVELS_AN_OCTAVE)

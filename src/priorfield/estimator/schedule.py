@@ -100,6 +100,8 @@ class Schedule:
     """Whether it was tuned on mirrored images too, so that `effort="best"` may mirror it."""
     kept_width: float = 0.0
     """Of a Gaussian, in pixels. Denoising leaves what is coarser as it was measured."""
+    kept_range: tuple[float, ...] = 0.0, 0.0
+    """It does so only where the image lies between these two values."""
     tuning: Tuning | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -111,6 +113,8 @@ class Schedule:
             raise ValueError(f"cutoff is a share below 1, but is {self.cutoff}")
         if not 0 <= self.kept_width <= _WIDEST_KEPT:
             raise ValueError(f"kept_width is from 0 to {_WIDEST_KEPT}, but is {self.kept_width}")
+        if finite_array(self.kept_range, "kept_range").shape != (2,):
+            raise ValueError(f"kept_range is two values, but is {self.kept_range}")
         for one in self.passes:
             if not all(map(math.isfinite, one)) or abs(one.vote) > 12:
                 raise ValueError(f"a pass's settings must be finite, and its vote small: {one}")
@@ -129,10 +133,11 @@ class Schedule:
                 raise ValueError("the tuned arrays do not fit each other or the passes")
 
     def rescaled(self, scale: float, offset: float) -> Schedule:
+        moved = replace(self, kept_range=tuple(scale * end + offset for end in self.kept_range))
         if self.tuning is None:
-            return self
+            return moved
         means, roots = scale * self.tuning.means + offset, scale * self.tuning.roots
-        return replace(self, tuning=self.tuning._replace(means=means, roots=roots))
+        return replace(moved, tuning=self.tuning._replace(means=means, roots=roots))
 
     def contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """The settings and the arrays to save."""
@@ -144,7 +149,8 @@ class Schedule:
     @classmethod
     def from_contents(cls, settings: dict[str, Any], arrays: dict[str, Array]) -> Schedule:
         fields: dict[str, Any] = settings | {
-            "passes": tuple(Pass(**one) for one in settings["passes"])
+            "passes": tuple(Pass(**one) for one in settings["passes"]),
+            "kept_range": tuple(settings.get("kept_range", cls.kept_range)),
         }
         if "tuned_means" not in arrays:
             return cls(**fields)

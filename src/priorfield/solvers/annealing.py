@@ -79,8 +79,10 @@ def anneal_noise(
         y = restreaked(problem.y, -problem.streaks)
         noise = y - denoised(replace(problem, y=y), denoiser, weakest)
         x = problem.y - restreaked(noise, problem.streaks)
-    if width := denoiser.prior.schedule.kept_width:
-        x += blurred(problem.real * (problem.y - x), width, len(denoiser.prior.patch))
+    if (schedule := denoiser.prior.schedule).kept_width:
+        low, high = sorted(schedule.kept_range)
+        removed = (problem.real & (low < x) & (x < high)) * (problem.y - x)
+        x += _coarse_part(removed, schedule.kept_width, len(denoiser.prior.patch))
     if isinstance(strength, np.ndarray):
         # Noise left in by a weak filter would pass for texture, and spread to the next tissue.
         x += np.maximum(1 - strength, 0) * (problem.y - x)
@@ -88,6 +90,12 @@ def anneal_noise(
     x = problem.clip(x.clip(problem.y.min(), problem.y.max()))
     callback(x)
     return Estimate(x)
+
+
+def _coarse_part(values: Array, width: float, axes: int) -> Array:
+    """A blur, sharpened once. For the same contrast of a disc, it passes less noise than a blur."""
+    once = blurred(values, width, axes)
+    return 2 * once - blurred(once, width, axes)
 
 
 def anneal(
