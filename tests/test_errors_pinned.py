@@ -15,7 +15,7 @@ ERRORS = {
     "ct-3d": {"fast": 8.881, "balanced": 7.867, "best": 7.821},
     "photo": {"fast": 8.158, "balanced": 8.043, "best": 8.009},
     "cells": {"fast": 8.890, "balanced": 8.572, "best": 8.510},
-    "photo-rgb": {"fast": 7.322, "balanced": 6.880, "best": 6.825},
+    "photo-rgb": {"fast": 7.089, "balanced": 6.903, "best": 6.867},
     "photo-implicit": {"balanced": 9.162},
     "qggmrf": {"balanced": 11.006},
 }
