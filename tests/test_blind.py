@@ -324,3 +324,20 @@ def test_neighbours_are_ranked_as_defined(rng):
         own, ring = padded[i + 1, j + 1], np.sort(np.delete(padded[i : i + 3, j : j + 3], 4))
         assert medians[i, j] == pytest.approx(own if ring[2] <= own <= ring[5] else np.median(ring))
         assert ranges[i, j] == pytest.approx(ring[5] - ring[2])
+
+
+@pytest.mark.parametrize(
+    ("photons", "gain", "dark"), [(0.005, 1, 0), (0.02, 0.37, 9), (0.1, 8, 100)]
+)
+def test_sparse_photons_keep_their_light_and_make_no_spots(photons, gain, dark, rng):
+    counts = rng.poisson(photons, (256, 256))
+    result = pf.solve(dark + gain * counts)
+    light = (result.image - dark) / gain
+    assert (result.noise.gain, result.noise.offset) == pytest.approx((gain, dark), rel=1e-4)
+    assert light.mean() == pytest.approx(counts.mean(), rel=0.02)
+    assert light.std() < 0.06 * counts.std()
+
+
+def test_thin_drawn_lines_are_not_taken_for_sparse_photons():
+    drawing = np.eye(128) + np.eye(128, k=30) + np.eye(128, k=-50)
+    assert not pf.Noise.estimate(drawing).gain

@@ -28,6 +28,7 @@ def test_train_inspect_and_denoise(run, head_file, head):
         "train", head_file, "-o", "p.npz", "--patch=5", "--components=6"
     )
     assert "HU" in run("inspect", "p.npz")
+    assert "from -300 to 500" in run("inspect", "ct")
     assert "512x512" in run("inspect", head_file)
     np.save("in.npy", noisy(head, 40))
     summary = run("denoise", "in.npy", "out.tif", "--prior", "p.npz")

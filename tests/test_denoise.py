@@ -187,3 +187,11 @@ def test_a_mirrored_estimator_is_the_estimator_of_the_mirrored_image(head, axes)
     assert (
         rmse(estimate(y, flipped_noise, axes), expected) < 0.01 < rmse(estimate(y, noise), expected)
     )
+
+
+@pytest.mark.parametrize("prior", ["photo", "cells", "ct"])
+@pytest.mark.parametrize("sigma", [0.05, 0.3])
+def test_noise_far_fainter_than_the_scenes_grain_is_not_made_worse(head, photo, prior, sigma):
+    clean = head if prior == "ct" else photo
+    y = noisy(clean, sigma)
+    assert rmse(pf.denoise(y, prior=prior, noise=sigma), clean) < 1.05 * rmse(y, clean)

@@ -7,6 +7,7 @@ import numpy as np
 
 import priorfield as pf
 from priorfield.cli.options import Series
+from priorfield.estimator.schedule import Schedule
 from priorfield.support.arrays import format_shape
 
 
@@ -43,8 +44,21 @@ def _prior_facts(prior: pf.Prior) -> dict[str, object]:
             else "not named"
         ),
         "pixel size": _pixel_size(prior.spacing),
+        **(_schedule_facts(prior.schedule) if isinstance(prior, pf.GMMRF) else {}),
         "credits": prior.credits or "none",
     }
+
+
+def _schedule_facts(schedule: Schedule) -> dict[str, object]:
+    facts: dict[str, object] = {
+        "passes": "at the scales " + ", ".join(str(one.scale) for one in schedule.passes)
+    }
+    if schedule.kept_width:
+        low, high = sorted(schedule.kept_range)
+        facts["keeps"] = (
+            f"what is coarser than {schedule.kept_width:g} pixels, from {low:g} to {high:g}"
+        )
+    return facts
 
 
 def _image_facts(image: pf.Image) -> dict[str, object]:

@@ -18,6 +18,7 @@ from priorfield.noise.model import NoiseModel
 from priorfield.noise.outliers import without_outliers
 from priorfield.noise.sighting import Sightings
 from priorfield.noise.slices import slice_correlation
+from priorfield.noise.sparse_counts import sparse_counts
 from priorfield.noise.spectrum import resampled
 from priorfield.support.arrays import Array, Shape, non_negative
 
@@ -57,6 +58,8 @@ def fit_channel(image: Image, known: Known, shape: Shape) -> ChannelFit:
         return ChannelFit(NoiseModel(level))
     if min(image.shape[-2:]) < SIDE:
         raise too_small(image.shape)
+    if not (level or known.gain) and (counts := sparse_counts(image.data, image.valid)):
+        return ChannelFit(counts)
     seen = Sightings.of(image)
     if not seen:
         return ChannelFit(NoiseModel(level or 0.0))
