@@ -19,7 +19,6 @@ import PIL.Image
 from scipy import ndimage
 
 import priorfield as pf
-from priorfield.estimator.schedule import Tuning
 from priorfield.estimator.tensors.host import tuning_engine
 from priorfield.images.fill import fill_gaps
 from priorfield.learning.em import fit_orbits
@@ -55,7 +54,6 @@ LUMA = np.float32([[0.299], [0.587], [0.114]])
 KEPT_WIDTH = 3.3  # pixels; a trade between the least error and the contrast of faint lesions
 SOFT_TISSUE = -300.0, 500.0  # HU; in lung and bone, lesions are not faint
 SPAN = 200.0
-GRAIN = 12**-0.5  # the training images were rounded to whole numbers
 SAMPLES, EPOCHS = 600_000, 12
 ZOOMS = 1, 0.75, 0.65, 0.6, 0.55, 0.5, 0.45, 0.42, 0.38, 0.33, 0.3
 
@@ -111,21 +109,13 @@ def rounded(table: np.ndarray) -> np.ndarray:
     return np.ldexp(np.rint(mantissas * 4096) / 4096, exponents)
 
 
-def with_grain(tuning: Tuning) -> Tuning:
-    """Tuning may shrink a variance to 0 where its noise hides that. Under fainter noise, the filter
-    would then remove the scene's own grain."""
-    variances, axes = np.linalg.eigh(tuning.roots @ tuning.roots.mT)
-    covariances = axes * variances.clip(GRAIN**2)[:, None] @ axes.mT
-    return tuning._replace(roots=np.linalg.cholesky(covariances))
-
-
 def compact(prior: pf.GMMRF) -> pf.GMMRF:
     """Each covariance is rounded to a power of two far below its least variance."""
     least = np.linalg.eigvalsh(prior.covariances)[:, :1, None]
     steps = 2 ** np.floor(np.log2(least / 128))
     covariances = np.rint(prior.covariances / steps) * steps
     prior.mixture = replace(prior.mixture, covariances=covariances)
-    tuning = with_grain(prior.schedule.tuning)
+    tuning = prior.schedule.tuning
     tuning = tuning._make(map(rounded, tuning))._replace(means=tuning.means, basis=tuning.basis)
     prior.schedule = replace(prior.schedule, tuning=tuning)
     return prior
@@ -241,7 +231,7 @@ class Recipe(NamedTuple):
 
 TUNED = {
     "ct": Recipe(ct, (4, 250), usual_scales(8), (6000, 7000)),
-    "ct-3d": Recipe(ct_3d, (4, 250), usual_scales(5), (6000,)),
+    "ct-3d": Recipe(ct_3d, (4, 250), usual_scales(5), (6000, 8000)),
     "photo": Recipe(photo, (3, 120), usual_scales(8), (6000, 9000), any_case, 1300, 0.2),
     "photo-rgb": Recipe(photo_rgb, (3, 120), usual_scales(6), (4000,)),
     "cells": Recipe(cells, (3, 200), (1, 2, 4, 8, 4, 2, 1, 1), (4000, 8000), cell_case, 1600, 0.5),

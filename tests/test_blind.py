@@ -190,6 +190,9 @@ def test_real_magnitudes_are_recognised(data):
     assert result.noise.rician
     before, after = (np.diff(one.data[uniform]).std() for one in (phantom, result.image))
     assert after < before / 2
+    # Neighbouring slices differ by a noise of 107 there.
+    level = result.noise.sigma / np.sqrt(pf.Noise.estimate(phantom).weights[uniform])
+    assert level.mean() == pytest.approx(107, rel=0.25)
     assert pf.Noise.estimate(pf.read(data / "mri/diffusion")).rician
 
 

@@ -12,9 +12,9 @@ import priorfield as pf
 
 ERRORS = {
     "ct": {"fast": 10.044, "balanced": 9.476, "best": 9.435},
-    "ct-3d": {"fast": 8.881, "balanced": 7.867, "best": 7.821},
+    "ct-3d": {"fast": 8.877, "balanced": 7.854, "best": 7.821},
     "photo": {"fast": 8.158, "balanced": 8.043, "best": 8.009},
-    "cells": {"fast": 8.890, "balanced": 8.572, "best": 8.510},
+    "cells": {"fast": 8.913, "balanced": 8.541, "best": 8.488},
     "photo-rgb": {"fast": 7.089, "balanced": 6.903, "best": 6.867},
     "photo-implicit": {"balanced": 9.162},
     "qggmrf": {"balanced": 11.006},

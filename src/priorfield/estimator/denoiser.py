@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,24 +23,18 @@ from priorfield.estimator.passes import (
 from priorfield.estimator.schedule import Pass, Schedule
 from priorfield.images.blocks import Cut
 from priorfield.images.patches import patch_steps
+from priorfield.images.resampling import blurred
 from priorfield.noise.spectrum import Correlation, PatchCovariance
 from priorfield.support.arrays import Array
 from priorfield.support.progress import track
 
 _MOST_READY = 6  # estimators, of about 20 MB each
 _LEVELS_AN_OCTAVE = 3  # a stretch is rounded, so that images with like noise share their filters
+_MOST_REMOVED, _GRAIN_WIDTH = 1.4, 4.0  # times the noise's variance, over so many pixels
 _MIRRORS = (), (-1,), (-2,)  # the fourth would gain under 0.01 dB
 # ADMM starts with one cheap pass a turn. After the first share of its turns it uses the tuned
 # passes of effort="fast", and after the second, all of them.
 _TUNED_FROM = {"fast": (0.9, 1.0), "balanced": (0.65, 0.9), "best": (0.3, 0.5)}
-
-
-class Dim(NamedTuple):
-    """The values that are filtered again, at `gain` times the contrast."""
-
-    black: float
-    white: float
-    gain: float
 
 
 @dataclass(frozen=True)
@@ -65,7 +59,6 @@ class Denoiser:
     effort: Effort
     mixture: Mixture | None = None
     """The one that filters, once it has been adapted to an image."""
-    dim: Dim | None = None
     stretch: tuple[float, float] | None = None
     """For a prior that has not been rescaled: about the gain, and the offset, that would do it."""
 
@@ -121,6 +114,8 @@ class Denoiser:
             scaled = (y - np.float32(black)) * np.float32(own / sigma)
             x = replace(self, stretch=None)(scaled, covariance, own, levels)
             return y + (x - scaled) * np.float32(sigma / own)
+        if sigma < self.prior.schedule.faintest_noise:
+            return self._under_faint_noise(y, covariance, sigma, levels)
         engine, prior, estimator = current_engine(), self.prior, self._estimator(covariance, sigma)
         noisy = engine.array(y, "float32")
         uneven = None if levels is None else engine.array(levels, "float32")
@@ -138,6 +133,17 @@ class Denoiser:
         count = len(_MIRRORS) if self.effort == "best" else 1
         total: Any = sum(map(variant, track(range(count), "Denoising", count)))
         return engine.to_numpy(total / count)
+
+    def _under_faint_noise(
+        self, y: Array, covariance: PatchCovariance, sigma: float, levels: Array | None
+    ) -> Array:
+        """The filter sees each patch's detail enlarged, with noise that it was tuned for."""
+        faintest = self.prior.schedule.faintest_noise
+        spreads = np.full(y.shape, sigma, np.float32) * (1 if levels is None else levels)
+        removed = y - self(y, covariance, faintest, spreads / np.float32(faintest))
+        # What is far above the noise is the scene's own grain, so most of that goes back.
+        power = blurred(np.square(removed / spreads), _GRAIN_WIDTH)
+        return y - removed / np.maximum(power / _MOST_REMOVED, 1) ** 2
 
     def tuned_passes(self, done: float, delays: tuple[float, float]) -> int:
         """How many to use once that share of an iteration's turns is done."""

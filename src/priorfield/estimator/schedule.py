@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from priorfield.support.arrays import Array, count, finite_array, positive
+from priorfield.support.arrays import Array, count, finite_array, non_negative, positive
 
 MOST_PASSES = 64
 _WIDEST_KEPT = 16
@@ -98,6 +98,8 @@ class Schedule:
     """Each class weight loses this share of the patch's largest, which leaves few to filter."""
     symmetric: bool = False
     """Whether it was tuned on mirrored images too, so that `effort="best"` may mirror it."""
+    faintest_noise: float = 0.0
+    """The least that the tuned filters suit. Under less, they would remove the scene's grain."""
     kept_width: float = 0.0
     """Of a Gaussian, in pixels. Denoising leaves what is coarser as it was measured."""
     kept_range: tuple[float, ...] = 0.0, 0.0
@@ -113,6 +115,7 @@ class Schedule:
             raise ValueError(f"cutoff is a share below 1, but is {self.cutoff}")
         if not 0 <= self.kept_width <= _WIDEST_KEPT:
             raise ValueError(f"kept_width is from 0 to {_WIDEST_KEPT}, but is {self.kept_width}")
+        non_negative(self.faintest_noise, "faintest_noise")
         if finite_array(self.kept_range, "kept_range").shape != (2,):
             raise ValueError(f"kept_range is two values, but is {self.kept_range}")
         for one in self.passes:
@@ -133,7 +136,8 @@ class Schedule:
                 raise ValueError("the tuned arrays do not fit each other or the passes")
 
     def rescaled(self, scale: float, offset: float) -> Schedule:
-        moved = replace(self, kept_range=tuple(scale * end + offset for end in self.kept_range))
+        ends = tuple(scale * end + offset for end in self.kept_range)
+        moved = replace(self, faintest_noise=abs(scale) * self.faintest_noise, kept_range=ends)
         if self.tuning is None:
             return moved
         means, roots = scale * self.tuning.means + offset, scale * self.tuning.roots

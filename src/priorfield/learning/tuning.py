@@ -30,6 +30,7 @@ _CHECKPOINT_SECONDS = 20
 _MOST_THREADS = 8  # each has a batch of its own in every step
 _PACE, _TIED_PACE = 0.7, 1.1  # tied parameters average more patches, so they can move faster
 _SLOWING = 1000  # the pace falls as the root of the steps taken, counted in so many
+_FAINTEST = 0.5  # of the least noise in tuning; down to there, the filters do well as they are
 _TUNED_AGE = 7000  # what has been tuned before needs only short steps
 
 
@@ -60,7 +61,8 @@ class Run:
         if prior.schedule.tuning is None:
             start.schedule = first_schedule(prior, scales, np.random.default_rng(seed))
         mirrored = batches.augment and any(one.noisy is None for one in batches.examples)
-        start.schedule = replace(start.schedule, symmetric=mirrored)
+        faintest = min(start.schedule.faintest_noise or math.inf, _FAINTEST * batches.sigmas[0])
+        start.schedule = replace(start.schedule, symmetric=mirrored, faintest_noise=faintest)
         assert start.schedule.tuning is not None
         can_tie = mirrored and start.schedule.tuning.offsets.shape[-1] == FEATURES
         ties = table_ties(start, len(start.schedule.passes)) if can_tie else {}

@@ -30,6 +30,7 @@ _FEW_FLAT = 0.1  # of a region's blocks; with fewer, it goes mostly by the whole
 _TEXTURED = -0.015  # the covariance of the levels' logs with their likeness, where there is texture
 # Log-odds that a magnitude needs, with air and without: a mistake would darken a photo's shadows.
 _RICIAN_DOUBTS = 0.5, 4.5
+_DOUBTFUL = 3  # odds of noise; below them, the network's level is no guide
 _AIR = 1.45  # standard deviations; the magnitude of noise alone has a mean of 1.25
 _DRAWN = 0.01  # of the blocks
 _TRUST_REACH = 24  # pixels
@@ -87,8 +88,11 @@ class Sighting(NamedTuple):
         coarse, fine = _ratios(residuals, blurred)
         flat = counted & found.is_plain & (coarse < _FLAT) & (fine < _FLAT**2)
         likeness = _likeness(coarse / fine, levels / 2, trust * counted, counted, stride)
+        odds = network.Verdicts(*verdicts.tolist())
         return cls(
-            _correction(coarse, fine, flat, stride) * variances,
+            _shortfall(odds, fine, trust * counted)
+            * _correction(coarse, fine, flat, stride)
+            * variances,
             fine * variances,
             found.means,
             counted,
@@ -96,7 +100,7 @@ class Sighting(NamedTuple):
             likeness,
             streaks / np.maximum(np.abs(streaks) / STRONGEST, 1),
             shape,
-            network.Verdicts(*verdicts.tolist()),
+            odds,
             (rows, columns),
             stride,
             found.usable & ~found.varies,
@@ -163,6 +167,17 @@ def _correction(coarse: Array, fine: Array, flat: Array, stride: int) -> Array:
     )
     local = np.clip(excess / (share + _FEW_FLAT), -_MOST_CORRECTION, _MOST_CORRECTION)
     return np.clip(overall, 1 - _MOST_CORRECTION, 1 + _MOST_CORRECTION) + local
+
+
+def _shortfall(odds: network.Verdicts, fine: Array, trust: Array) -> float:
+    """The network gives only part of the variance, as far as it doubts that there is any noise.
+
+    But no magnitude image is free of it.
+    """
+    if odds.is_noisy < 0 or odds.is_rician < _RICIAN_DOUBTS[0]:
+        return 1.0
+    seen = np.quantile(fine, 0.5, weights=trust + 1e-30, method="inverted_cdf")
+    return float(max(seen, 1) ** min(_DOUBTFUL * math.exp(-odds.is_noisy), 1))
 
 
 def _likeness(slopes: Array, levels: Array, trust: Array, counted: Array, stride: int) -> Array:

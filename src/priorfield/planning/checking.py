@@ -8,7 +8,7 @@ from priorfield.images.blocks import Region
 from priorfield.noise.bands import SIDE
 from priorfield.noise.survey import cut
 from priorfield.planning.plan import Plan
-from priorfield.solvers.dim_parts import denoised
+from priorfield.solvers.annealing import denoised
 from priorfield.solvers.problem import Problem
 from priorfield.support.arrays import Array
 
@@ -73,7 +73,7 @@ def misfit(plan: Plan, problem: Problem) -> float:
     # Any other spectrum than white may be that of a texture.
     if quiet <= _USUAL[1] or not part.correlation.is_white:
         return 1.0
-    x = denoised(part, replace(fit.denoiser, effort="fast", dim=None), 1.0)
+    x = denoised(part, replace(fit.denoiser, effort="fast"), 1.0)
     steps = np.diff(_blocks(part.y, part)[usable].reshape(-1, SIDE, SIDE))
     flat = ratios(x) <= np.quantile(ratios(x), _FLATTEST)
     taken, seen, fine = (

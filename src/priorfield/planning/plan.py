@@ -21,7 +21,6 @@ from priorfield.planning.scaling import check_scale, fitted_scale, measure_contr
 from priorfield.planning.strength import check_strength
 from priorfield.priors.loading import load_prior, public_name
 from priorfield.priors.protocol import Prior
-from priorfield.solvers.dim_parts import dim_parts
 from priorfield.solvers.problem import Problem
 from priorfield.support.arrays import Array
 
@@ -43,20 +42,19 @@ class Fit(NamedTuple):
             return None
         real = np.broadcast_to(problem.real, guess.shape)
         contrast = measure_contrast(guess, real)
-        dim, unscaled = None, prior.with_channel_axis(0).denoiser(options.effort)
+        unscaled = prior.with_channel_axis(0).denoiser(options.effort)
         if prior.span is None:
             check_scale(prior, guess, real)
         else:
             gain, black = fitted_scale(prior.span, guess, real)
-            dim = dim_parts(problem, black, gain * prior.span) if problem.is_direct else None
             prior = prior.rescaled(gain, black)
             if unscaled and problem.is_direct and not unscaled.prior.schedule.adapts:
-                return cls(prior, contrast, replace(unscaled, dim=dim, stretch=(gain, black)))
+                return cls(prior, contrast, replace(unscaled, stretch=(gain, black)))
         prior = prior.calibrated(contrast, problem.pixel_noise)
         denoiser = prior.with_channel_axis(0).denoiser(options.effort)
         if denoiser and problem.is_direct:
             noise = problem.patch_noise(prior.patch, prior.channels)
-            denoiser = replace(denoiser.adapted(problem.y, real, *noise), dim=dim)
+            denoiser = denoiser.adapted(problem.y, real, *noise)
         return cls(prior, contrast, denoiser)
 
 

@@ -12,7 +12,6 @@ from priorfield.estimator.engine import current_engine
 from priorfield.images.resampling import blurred
 from priorfield.noise.streaks import restreaked
 from priorfield.operators.protocol import Coverage
-from priorfield.solvers.dim_parts import denoised
 from priorfield.solvers.problem import Callback, Problem
 from priorfield.solvers.result import Estimate
 from priorfield.support.arrays import Array
@@ -66,6 +65,16 @@ class Pace(NamedTuple):
         if seen.known_share is not None and seen.known_share <= 0.5:
             return cls(20, first=3.3, tuned_width=1.0, memory=0.8, sparser=2, delays=(0.2, 0.2))
         return cls() if seen.known_share is None else cls(tuned_width=1.0)
+
+
+def denoised(problem: Problem, denoiser: Denoiser, strength: Array | float) -> Array:
+    """`strength` multiplies the noise's variance."""
+    noise, sigma, levels = problem.patch_noise(denoiser.prior.patch, denoiser.prior.channels)
+    if isinstance(strength, np.ndarray):
+        levels = np.sqrt(strength) * (1 if levels is None else levels)
+    else:
+        sigma *= math.sqrt(strength)
+    return denoiser(problem.y, noise, sigma, levels)
 
 
 def anneal_noise(
