@@ -13,7 +13,7 @@ import priorfield as pf
 ERRORS = {
     "ct": {"fast": 10.044, "balanced": 9.476, "best": 9.435},
     "ct-3d": {"fast": 8.877, "balanced": 7.854, "best": 7.821},
-    "photo": {"fast": 8.158, "balanced": 8.043, "best": 8.009},
+    "photo": {"fast": 8.132, "balanced": 8.026, "best": 7.985},
     "cells": {"fast": 8.913, "balanced": 8.541, "best": 8.488},
     "photo-rgb": {"fast": 7.089, "balanced": 6.903, "best": 6.867},
     "photo-implicit": {"balanced": 9.162},
@@ -38,22 +38,22 @@ def test_denoising(head, photo, prior, effort):
 
 def test_denoising_with_nothing_told(head, photo, rng):
     assert rmse(pf.denoise(noisy(head, 40)), head) == pinned(9.526)
-    assert rmse(pf.denoise(4.0 * rng.poisson(photo / 4)), photo) == pinned(6.913)
+    assert rmse(pf.denoise(4.0 * rng.poisson(photo / 4)), photo) == pinned(6.895)
 
 
 def test_deblurring(photo):
     kernel = np.outer(np.hanning(7), np.hanning(7))
     blur = pf.Blur(kernel / kernel.sum(), "wrap")
-    assert rmse(pf.reconstruct(noisy(blur.forward(photo), 2), blur), photo) == pinned(6.633)
+    assert rmse(pf.reconstruct(noisy(blur.forward(photo), 2), blur), photo) == pinned(6.714)
 
 
 def test_inpainting(photo, rng):
     known = rng.random(photo.shape) < 0.5
-    assert rmse(pf.reconstruct(photo * known, pf.Mask(known), noise=0), photo) == pinned(5.833)
+    assert rmse(pf.reconstruct(photo * known, pf.Mask(known), noise=0), photo) == pinned(5.839)
 
 
 def test_reconstruction(head):
     beam = pf.ParallelBeam(np.arange(60) * np.pi / 60, 128)
     truth = np.pad(head[30:110, 30:110] + 1024, 24)
     image = 5e4 * pf.reconstruct(noisy(beam.forward(truth / 5e4), 0.02), beam)
-    assert rmse(image, truth) == pinned(12.056)
+    assert rmse(image, truth) == pinned(11.780)

@@ -63,7 +63,8 @@ class Pace(NamedTuple):
                 delays=(0, 0.11 * brisk),
             )
         if seen.known_share is not None and seen.known_share <= 0.5:
-            return cls(20, first=3.3, tuned_width=1.0, memory=0.8, sparser=2, delays=(0.2, 0.2))
+            delay = float(np.interp(seen.known_share, (0.2, 0.45), (0.2, 0)))
+            return cls(20, first=3.3, tuned_width=1.0, memory=0.8, sparser=2, delays=(delay, delay))
         return cls() if seen.known_share is None else cls(tuned_width=1.0)
 
 
