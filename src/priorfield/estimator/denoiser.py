@@ -31,7 +31,7 @@ from priorfield.support.progress import track
 _MOST_READY = 6  # estimators, of about 20 MB each
 _LEVELS_AN_OCTAVE = 3  # a stretch is rounded, so that images with like noise share their filters
 _MOST_REMOVED, _GRAIN_WIDTH = 1.4, 4.0  # times the noise's variance, over so many pixels
-_MIRRORS = (), (-1,), (-2,)  # the fourth would gain under 0.01 dB
+_MIRRORS = (), (-1,), (-2,)  # a fourth takes a third longer, for little gain
 # ADMM starts with one cheap pass a turn. After the first share of its turns it uses the tuned
 # passes of effort="fast", and after the second, all of them.
 _TUNED_FROM = {"fast": (0.9, 1.0), "balanced": (0.65, 0.9), "best": (0.3, 0.5)}
