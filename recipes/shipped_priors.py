@@ -51,7 +51,7 @@ CELL_CREDITS = (
     "2013, CC0); maize stem (D. Legland, CC BY 4.0)"
 )
 LUMA = np.float32([[0.299], [0.587], [0.114]])
-KEPT_WIDTH = 3.3  # pixels; a trade between the least error and the contrast of faint lesions
+KEPT_WIDTH = 3.1  # pixels; a trade between the least error and the contrast of faint lesions
 SOFT_TISSUE = -300.0, 500.0  # HU; in lung and bone, lesions are not faint
 SPAN = 200.0
 SAMPLES, EPOCHS = 600_000, 12

@@ -11,8 +11,8 @@ from skimage import data as pictures
 import priorfield as pf
 
 ERRORS = {
-    "ct": {"fast": 10.044, "balanced": 9.476, "best": 9.435},
-    "ct-3d": {"fast": 8.877, "balanced": 7.854, "best": 7.821},
+    "ct": {"fast": 9.952, "balanced": 9.406, "best": 9.368},
+    "ct-3d": {"fast": 8.854, "balanced": 7.944, "best": 7.894},
     "photo": {"fast": 8.132, "balanced": 8.026, "best": 7.985},
     "cells": {"fast": 8.913, "balanced": 8.541, "best": 8.488},
     "photo-rgb": {"fast": 7.089, "balanced": 6.903, "best": 6.867},
@@ -37,7 +37,7 @@ def test_denoising(head, photo, prior, effort):
 
 
 def test_denoising_with_nothing_told(head, photo, rng):
-    assert rmse(pf.denoise(noisy(head, 40)), head) == pinned(9.526)
+    assert rmse(pf.denoise(noisy(head, 40)), head) == pinned(9.453)
     assert rmse(pf.denoise(4.0 * rng.poisson(photo / 4)), photo) == pinned(6.895)
 
 
