@@ -45,17 +45,14 @@ def spacings(setup: Setup) -> None:
     cases += [
         ("cmb-crc-chest", 2.5 * step, np.maximum(sharp.data[::step][:8], -1024)) for step in (1,)
     ]
-    row = table("Series", "Spacing, mm", "Chosen", "RMSE, ct-3d over ct, at 20, 40 and 80 HU")
+    row = table("Series", "Spacing, mm", "RMSE over unlinked, at 40 HU", "That of ct-3d")
     for name, spacing, clean in cases:
-        clean, ratios = clean[:, 128:384, 96:416], []
-        for sigma in (20, 40, 80):
-            y = add_noise(clean, sigma, 0)
-            errors = [
-                rmse(pf.denoise(y, prior=prior, noise=sigma), clean) for prior in ("ct-3d", "ct")
-            ]
-            ratios.append(f"{errors[0] / errors[1]:.3f}")
-        chosen = pf.solve(pf.Image(y, (spacing, 1, 1), "HU"), noise=0).prior.name
-        row(name, f"{spacing:.1f}", chosen, ", ".join(ratios))
+        y = add_noise(clean := clean[:, 128:384, 96:416], 40, 0)
+        apart, *others = (
+            rmse(pf.denoise(y, noise=40, **options), clean)
+            for options in ({"link": False}, {}, {"prior": "ct-3d"})
+        )
+        row(name, f"{spacing:.1f}", *(f"{error / apart:.3f}" for error in others))
 
 
 def series(setup: Setup) -> None:

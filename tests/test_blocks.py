@@ -61,6 +61,23 @@ def test_slabs_of_a_volume_leave_no_seam(head, in_blocks):
     assert np.abs(in_blocks(y, 32 * 40**2, **options) - pf.denoise(y, **options)).max() < 0.4
 
 
+@pytest.mark.parametrize(("shape", "most"), [((72, 40, 40), 40**3), ((4, 48, 800), 120_000)])
+def test_linked_planes_leave_no_seam(photo, in_blocks, shape, most):
+    scene = np.tile(photo, 6)
+    y = noisy(
+        np.array([scene[n // 2 :][: shape[1], n : n + shape[2]] for n in range(shape[0])]), 20
+    )
+    assert pf.plan(y, noise=20).links
+    assert np.abs(in_blocks(y, most, noise=20) - pf.denoise(y, noise=20)).max() < 0.4
+
+
+def test_planes_are_linked_within_blocks_too_small_for_margins(photo, in_blocks):
+    clean = np.array([photo[:40, :40]] * 32)
+    y = noisy(clean, 20)
+    apart = rmse(pf.denoise(y, noise=20, link=False), clean)
+    assert rmse(in_blocks(y, 8 * 40**2, noise=20), clean) < 0.75 * apart
+
+
 @pytest.mark.parametrize("case", ["photons", "uneven", "colour", "components", "adapted", "qggmrf"])
 def test_all_blocks_share_the_noise_and_the_prior(photo, rng, in_blocks, case):
     stack, options, sigma = np.stack([photo * gain for gain in (1, 0.2, 0.6, 0.9)]), {}, 10
@@ -78,6 +95,7 @@ def test_all_blocks_share_the_noise_and_the_prior(photo, rng, in_blocks, case):
     else:
         options["prior"] = pf.train(photo, patch=5, components=6) if case == "adapted" else case
     tolerance = 0.2 if case == "qggmrf" else 0.01  # a minimisation stops at its own tolerance
+    options["link"] = False
     difference = in_blocks(y, y.size // 3, **options) - pf.denoise(y, **options)
     assert np.abs(difference).max() < tolerance * sigma
 
@@ -98,7 +116,8 @@ def test_a_large_volume_is_decided_from_a_sample(photo, monkeypatch):
 
 def test_a_huge_dask_array_is_not_read_whole():
     y = da.random.default_rng(0).normal(100, 5, (2000, 1024, 1024), chunks=(8, 512, 512))
-    result = pf.solve(y)
+    assert pf.plan(y, noise=5).links
+    result = pf.solve(y, link=False)
     assert result.noise.sigma == pytest.approx(5, rel=0.05)
     assert result.image[1000, :64, :64].compute().std() < 1
     assert np.trace(pf.train(y[:40], patch=2, components=1).covariances[0]) == pytest.approx(

@@ -195,11 +195,11 @@ def test_wrong_names_are_refused(options):
         pf.Image(np.zeros((2, 9, 9)), **options)
 
 
-def test_time_is_never_linked_as_depth(head):
+def test_a_stack_keeps_the_name_of_its_axis(head):
     frames = np.stack([head[:40, :40]] * 6)
-    for axes, prior in (("zyx", "ct-3d"), ("tyx", "ct")):
+    for axes in ("zyx", "tyx"):
         result = pf.solve(pf.Image(frames, 1, "HU", axes=axes, interval=1), noise=20)
-        assert (result.prior.name, result.image.axes) == (prior, axes)
+        assert (result.prior.name, result.image.axes) == ("ct", axes)
 
 
 def test_an_enlarged_image_stays_in_its_place():

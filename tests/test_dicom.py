@@ -106,18 +106,19 @@ def test_mixed_sizes_and_huge_claims_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("heights", "shape", "prior"),
+    ("heights", "shape", "step"),
     [
-        ((0, 1, 2, 3, 4), (5,), "ct-3d"),
-        ((0, 3, 6, 9, 12), (5,), "ct"),
-        ((0, 0, 0, 0, 0), (5,), "ct"),
-        ((0, 1, 2, 4, 6), (5,), "ct"),
-        ((0, 1, 2, 3, 4) * 2, (2, 5), "ct-3d"),
+        ((0, 1, 2, 3, 4), (5,), 1),
+        ((0, 3, 6, 9, 12), (5,), 3),
+        ((0, 0, 0, 0, 0), (5,), None),
+        ((0, 1, 2, 4, 6), (5,), None),
+        ((0, 1, 2, 3, 4) * 2, (2, 5), 1),
     ],
 )
-def test_only_close_and_even_slices_make_a_volume(tmp_path, heights, shape, prior):
+def test_only_even_slices_make_a_volume(tmp_path, heights, shape, step):
     result = pf.solve(pf.read(save_series(tmp_path / "in", heights)), noise=10)
-    assert (result.image.shape[:-2], result.prior.name) == (shape, prior)
+    assert result.image.shape[:-2] == shape
+    assert result.image.header.steps.get("z") == pytest.approx(step)
     pf.write(tmp_path / "out", result.image)
     assert_allclose(pf.read(tmp_path / "out"), result.image, atol=0.501)
 

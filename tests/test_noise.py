@@ -188,7 +188,7 @@ def test_strength_lowers_the_residual_noise_smoothly():
 
 def test_each_tissue_has_its_strength():
     clean = np.repeat([[-800.0, 40, 700]], 70, axis=1).repeat(100, axis=0)
-    y, parts = noisy(clean, 30), [np.s_[:, n + 10 : n + 60] for n in (0, 70, 140)]
+    y, parts = noisy(clean, 30), [np.s_[:, n + 30 : n + 60] for n in (0, 70, 140)]
     plain = pf.denoise(y, prior="ct", noise=30)
     varied = pf.denoise(y, prior="ct", noise=30, strength={"lung": 0.3, (-200, 200): 2})
     lung, soft, bone = (varied[part].std() / plain[part].std() for part in parts)

@@ -107,7 +107,7 @@ def test_slices_are_linked_wherever_their_axis_lies(head):
     volume = noisy(np.stack([[head[n : n + 40, :40] for n in range(6)]] * 2), 30)
     expected = pf.solve(pf.Image(volume, 1, "HU", axes="tzyx"))
     result = pf.solve(pf.Image(volume.swapaxes(0, 1), 1, "HU", axes="ztyx"))
-    assert result.prior.name == "ct-3d"
+    assert "along t, along z" in repr(pf.plan(pf.Image(volume, 1, "HU", axes="tzyx")))
     assert_array_equal(result.image.data.swapaxes(0, 1), expected.image)
 
 

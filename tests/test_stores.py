@@ -33,7 +33,8 @@ def small_blocks(tmp_path, monkeypatch):
 
 @pytest.fixture
 def stack(head):
-    volume = noisy(np.stack([head[n : n + 64, :64] for n in range(0, 80, 10)]), 30)
+    """Its slices are unlike, so each is a block."""
+    volume = noisy(np.stack([np.rot90(head[10 * n :][:64, :64], n) for n in range(8)]), 30)
     for name in ("in.zarr", "in.h5"):
         pf.write(name, pf.Image(volume, (5, 0.5, 0.5), "HU"))
     return volume
@@ -69,6 +70,13 @@ def test_a_store_is_denoised_as_it_would_be_in_memory(stack, source, output):
     image = pf.read(output)
     assert (image.spacing, image.unit) == ((5, 0.5, 0.5), "HU")
     assert_allclose(image.data, pf.denoise(pf.read(source)).data, atol=0.1)
+
+
+def test_the_planes_of_a_store_are_linked(head):
+    pf.write("in.zarr", y := noisy(np.stack([head[n : n + 64, :64] for n in range(8)]), 30))
+    assert run("denoise in.zarr out.zarr --memory 1GB") == 0
+    assert pf.plan(y).links
+    assert_allclose(pf.read("out.zarr").data, pf.denoise(y), atol=0.1)
 
 
 @pytest.mark.parametrize("output", ["out.zarr", "out.h5"])

@@ -118,7 +118,8 @@ def test_channels_are_learned_jointly(photo):
     prior = pf.train(colour, patch=4, components=8, channel_axis=0, epochs=4)
     y = noisy(colour, 20)
     joint = pf.denoise(y, prior=prior, noise=20, channel_axis=0)
-    assert rmse(joint, colour) < 0.95 * rmse(pf.denoise(y, prior="photo", noise=20), colour)
+    apart = pf.denoise(y, prior="photo", noise=20, link=False)
+    assert rmse(joint, colour) < 0.95 * rmse(apart, colour)
     with pytest.raises(ValueError, match="channel_axis"):
         pf.denoise(y, prior=prior, noise=20)
 

@@ -18,11 +18,11 @@ def one_at_a_time(y, sigmas):
     return np.array([pf.denoise(one, noise=sigma) for one, sigma in zip(y, sigmas, strict=True)])
 
 
-def test_close_slices_help_each_other_but_a_bare_stack_is_no_volume(volume):
+def test_close_slices_help_each_other_even_in_a_bare_array(volume):
     y = noisy(volume, 40)
-    linked, apart = pf.solve(pf.Image(y, spacing=(1, 0.5, 0.5)), noise=40), pf.solve(y, noise=40)
-    assert (linked.prior.name, apart.prior.name) == ("ct-3d", "ct")
-    assert rmse(linked.image, volume) < 0.95 * rmse(apart.image, volume)
+    linked, apart = (pf.denoise(y, noise=40, link=link) for link in (True, False))
+    assert_allclose(pf.denoise(pf.Image(y, spacing=(1, 0.5, 0.5)), noise=40), linked)
+    assert rmse(linked, volume) < 0.95 * rmse(apart, volume)
 
 
 def test_a_prior_of_three_sides_is_learned_and_used(volume):
@@ -32,6 +32,7 @@ def test_a_prior_of_three_sides_is_learned_and_used(volume):
                 noisy(volume, 40),
                 prior=pf.train(volume, patch=patch, components=12, epochs=4),
                 noise=40,
+                link=False,
             ),
             volume,
         )
@@ -45,7 +46,10 @@ def test_noise_that_overlapping_slices_share_is_found(volume, rng):
     y = pf.Image(volume + (white[1:] + white[:-1]) / np.sqrt(2), spacing=(1, 0.5, 0.5))
     result = pf.solve(y)
     assert_allclose(result.noise.slice_correlation, [0.5], atol=0.07)
-    assert rmse(result.image, volume) < 0.9 * rmse(pf.denoise(y, noise=30), volume)
+    white, apart = (rmse(pf.denoise(y, noise=30, link=link), volume) for link in (True, False))
+    assert rmse(result.image, volume) < min(white, 0.9 * apart)
+    found, told = (pf.denoise(y, prior="ct-3d", noise=noise) for noise in (None, 30))
+    assert rmse(found, volume) < 0.9 * rmse(told, volume)
     assert pf.Noise.estimate(noisy(volume, 30)).slice_correlation == ()
 
 

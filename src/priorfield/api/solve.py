@@ -29,6 +29,7 @@ def solve(
     keep: float = 0.0,
     method: Method = "auto",
     effort: Effort = "balanced",
+    link: bool = True,
     bounds: Bounds | None = None,
     iterations: int = 200,
     tolerance: float | None = None,
@@ -52,6 +53,7 @@ def solve(
         method: `"auto"` gives the least error. `"map"` minimises the cost
             `|y - A x|^2 / (2 sigma^2) + strength u(x)`. They differ only for a `GMMRF`.
         effort: `"fast"`, `"balanced"` or `"best"`: how much time a `GMMRF` spends on less error.
+        link: Whether the slices or frames of a stack help each other, as far as they are alike.
         bounds: The least and greatest value of a pixel, such as `(0, None)`.
         iterations: The most iterations that a minimisation may take.
         tolerance: It stops at an RMS change of this share of the noise.
@@ -87,6 +89,7 @@ class Plan(planning.Plan):
         facts = {
             "noise": self.noise.describe(self.header.unit) + ", uneven" * is_uneven,
             "prior": f"{self.prior.name or 'your own'}: {self.prior}",
+            "links": self.describe_links(),
             "strength": options.strength,
             "method": f"{options.method}, with {options.effort} effort",
         }

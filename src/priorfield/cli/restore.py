@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -43,6 +43,8 @@ class Solving:
     method: Literal["auto", "map"] = "auto"
     """auto gives the least error; map minimises the MAP cost."""
     effort: Effort = "balanced"
+    link: Annotated[bool, Parameter(show_default=False)] = True
+    """Slices and frames help each other, as far as they are alike. --no-link keeps them apart."""
     non_negative: Flag = False
     """Keep every pixel at 0 or above."""
     iterations: int = 200
@@ -61,7 +63,7 @@ class Solving:
         """For `solve`."""
         names = "prior", "noise", "strength", "method", "effort", "iterations", "device", "threads"
         bounds = (0, None) if self.non_negative else None
-        return {name: getattr(self, name) for name in names} | {"bounds": bounds}
+        return {name: getattr(self, name) for name in (*names, "link")} | {"bounds": bounds}
 
     def job(self, output: str, keywords: dict[str, Any], **others: Any) -> Job:
         """With more `keywords` for `solve`."""

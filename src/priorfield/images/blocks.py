@@ -74,6 +74,12 @@ class Tiling:
     def counts(self) -> Shape:
         return tuple(-(-size // side) for size, side in zip(self.shape, self.sides, strict=True))
 
+    @property
+    def work(self) -> int:
+        """About how many values all blocks hold."""
+        lengths = zip(self.shape, self.counts, self.margins, strict=True)
+        return math.prod(size + 2 * margin * (count - 1) for size, count, margin in lengths)
+
     def blocks(self) -> list[Block]:
         """In C order."""
         axes = [

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -87,9 +88,9 @@ def resample_adjoint(values: Array, taps: Taps, axis: int, length: int) -> Array
     return lines.reshape(*values.shape[:axis], -1, *values.shape[axis:][1:])
 
 
-def blurred(values: Array, width: float, axes: int = 2) -> Array:
-    """By a Gaussian along the last `axes`, with zeros beyond. It takes a third of SciPy's time."""
-    for axis in range(-axes, 0):
+def blurred(values: Array, width: float, axes: Iterable[int] = (-2, -1)) -> Array:
+    """By a Gaussian, with zeros beyond. It takes a third of SciPy's time."""
+    for axis in axes:
         values = resample(values, _gaussian(values.shape[axis], width), axis)
     return values
 

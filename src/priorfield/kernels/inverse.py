@@ -38,7 +38,7 @@ def _eliminate_within(panel: Array, first: int, row: Array) -> float:
 
 
 @kernel
-def _invert_in_place(work: Array) -> float:
+def invert_in_place(work: Array) -> float:
     """A positive definite matrix needs no pivoting. Gives the log-determinant."""
     (size, width), log_determinant = work.shape, 0.0
     room, factors = aligned_zeros(_PANEL + 2, width, work), np.empty((size, _PANEL), work.dtype)
@@ -69,7 +69,7 @@ def invert(matrices: Array) -> tuple[Array, Array]:
         for i in range(size):
             for j in range(size):
                 work[i, j] = matrices[k, i, j]
-        log_determinants[k] = _invert_in_place(work)
+        log_determinants[k] = invert_in_place(work)
         for i in range(size):
             for j in range(size):
                 inverses[k, i, j] = work[i, j]
@@ -92,7 +92,7 @@ def noise_filters(covariances: Array, factors: Array, noise: Array) -> Array:
         for i in range(size):
             for j in range(size):
                 work[i, j] = factors[k] * covariances[k, i, j] + noise[i, j]
-        _invert_in_place(work)
+        invert_in_place(work)
         if not is_white:
             product[:] = 0
             add_product(work, padded, product)

@@ -1,5 +1,6 @@
 """Between a noise spectrum, its autocorrelation and its covariance over a patch."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -66,6 +67,18 @@ class Correlation:
     def is_white(self) -> bool:
         """Within a plane, and between channels."""
         return all(plane is None for plane in self.planes) and self.mixing is None
+
+    @property
+    def grain(self) -> float:
+        """How many pixels of a plane count as one, in an estimate of a variance."""
+        return max(1.0 if one is None else float(np.square(one).sum()) for one in self.planes)
+
+    def after_blur(self, width: float) -> float:
+        """The standard deviation that a Gaussian blur leaves."""
+        side = 2 * math.ceil(6 * width) + 1
+        taps = np.exp(-((np.fft.fftfreq(side, 1 / side) / width) ** 2) / 4)
+        lags = (_window(np.ones((1, 1)) if one is None else one, side) for one in self.planes)
+        return math.sqrt(max(_WHITE_SHARE, *(taps @ one @ taps for one in lags))) / taps.sum()
 
     def shrunk(self, factor: int) -> tuple[Correlation, float]:
         """In the image shrunk by `factor`, and its size there."""

@@ -18,7 +18,6 @@ from priorfield.solvers.problem import Problem
 from priorfield.support.arrays import Array
 from priorfield.support.outputs import PathLike
 
-_CLOSE_SLICES = 1.3  # mm; farther apart, slices say too little about each other
 _NOISIEST_CT = 500  # HU; beyond it, noise alone can take a dark image below 0
 _COMPARED = 5  # the side of the patches on which priors are compared
 _FULL_DETAIL = 3  # times the noise's variance
@@ -52,17 +51,13 @@ def default_prior(
     sigma: float,
     unit: str | None,
     channels: int,
-    spacing: float | None,
     is_plain: bool,
 ) -> Prior:
-    """From a first guess `values`, with any channels first, whose slices are `spacing` apart.
+    """From a first guess `values`, with any channels first.
 
     `photo-rgb` has been tuned only for noise that `is_plain`: white, and each channel's own.
     """
     prior = _grey_prior(values, valid, unit, sigma)
-    if prior.name == "ct" and spacing is not None and spacing <= _CLOSE_SLICES:
-        volume = load_prior("ct-3d")
-        return volume if values.shape[-3] >= volume.patch[0] else prior
     if (
         prior.name == "photo"
         and channels == 3

@@ -34,6 +34,7 @@ class Keywords(TypedDict, total=False):
     keep: float
     method: Method
     effort: Effort
+    link: bool
     bounds: Bounds | None
     iterations: int
     tolerance: float | None
@@ -53,6 +54,7 @@ class Options:
     keep: float = 0.0
     method: Method = "auto"
     effort: Effort = "balanced"
+    link: bool = True
     bounds: Bounds | None = None
     iterations: int = 200
     tolerance: float | None = None

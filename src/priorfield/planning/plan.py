@@ -1,6 +1,8 @@
 """All that depends on an image as a whole, decided once from a sample of it."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,12 +11,14 @@ import numpy as np
 from priorfield.estimator.denoiser import Denoiser
 from priorfield.images.blocks import Cut
 from priorfield.images.fill import LOCAL_CELL
-from priorfield.images.header import Header
+from priorfield.images.header import UNNAMED, Header
 from priorfield.images.patches import full_window
 from priorfield.images.volume import Volume
 from priorfield.noise.estimation import each
 from priorfield.planning.choose_prior import default_prior, favours_cells, given_prior, is_ct
 from priorfield.planning.components import Components
+from priorfield.planning.linking import scan_links, trials
+from priorfield.planning.measured import Measured, Piece
 from priorfield.planning.options import Options
 from priorfield.planning.posing import Posed, Posing
 from priorfield.planning.scaling import check_scale, fitted_scale, measure_contrast, value_span
@@ -22,9 +26,11 @@ from priorfield.planning.strength import check_strength
 from priorfield.priors.loading import load_prior, public_name
 from priorfield.priors.protocol import Prior
 from priorfield.solvers.problem import Problem
-from priorfield.support.arrays import Array
+from priorfield.stacks.link import Link
+from priorfield.support.arrays import Array, Shape
 
 _LOCAL_REACH = 32  # how far an iteration carries a pixel's influence, to within its tolerance
+_THIN_MARGINS = 8, 4, 2  # planes
 _MOST_STRETCH = 10  # a scene with so many times the sample's range is of another kind
 
 
@@ -76,6 +82,9 @@ class Plan:
     components: Components | None = None
     fits: tuple[Fit | None, ...] = ()
     """One, or one for each component. There are none if the image is to stay as it is."""
+    links: tuple[Link, ...] = ()
+    is_mixed: bool = False
+    """Whether the planes are unrelated images with unlike noise, so each needs its own plan."""
 
     @classmethod
     def decide(
@@ -85,11 +94,8 @@ class Plan:
         unit = header.unit if posing.operator.is_picture else posing.operator.unit
         real = np.broadcast_to(problem.real, guess.shape)
         if options.prior is None:
-            spacing = header.steps.get("z") if posing.is_direct else None
             is_plain = problem.correlation.is_white or not posing.is_direct
-            prior = default_prior(
-                guess, real, problem.image_noise, unit, channels, spacing, is_plain
-            )
+            prior = default_prior(guess, real, problem.image_noise, unit, channels, is_plain)
             if prior.channels > 1 and posing.is_direct and problem.sigma and favours_cells(problem):
                 prior = load_prior("photo")  # each component then gets the prior that fits it
         else:
@@ -109,6 +115,47 @@ class Plan:
             fits=tuple(
                 plan.fit(n, one, one.y if plan.components else guess) for n, one in enumerate(parts)
             ),
+        )
+
+    def for_stack(self, measured: Measured) -> Plan:
+        """With what its planes have in common."""
+        options, posing, fit = self.options, self.posing, next(filter(None, self.fits), None)
+        # A prior with deep patches links planes by itself.
+        if fit is None or options.method != "auto" or len(fit.prior.patch) > 2:
+            return self
+        may_link, shape = options.link and fit.denoiser, measured.volume.shape
+
+        def pose(piece: Piece) -> Problem:
+            problem = posing(piece).problem
+            return next(self.components.split(problem)) if self.components else problem
+
+        axis = posing.operator.slice_axis if len(shape) == 3 else None
+        if may_link and axis is not None and shape[axis] > 1:
+            return replace(self, links=scan_links(measured, axis, pose, fit.contrast))
+        is_uneven = any(one and one.is_uneven for one in posing.gauges)
+        if not (posing.is_direct and (may_link or is_uneven)):
+            return self
+        tried = list(trials(measured, pose))
+        alike = [one for one in tried if one.is_alike]
+        links = tuple(filter(None, (one.best_link() for one in alike if may_link)))
+        is_mixed = is_uneven and bool(tried) and not alike and options.callback is None
+        return replace(self, links=links, is_mixed=is_mixed)
+
+    def links_in(self, shape: Shape) -> tuple[Link, ...]:
+        """Those that an image of that shape has the planes for."""
+        planes = shape["c" in self.header.axes :]
+        return tuple(one for one in self.links if (1, *planes)[max(one.axis, -len(planes) - 1)] > 1)
+
+    def describe_links(self) -> str:
+        if self.is_mixed:
+            return "none; each plane gets its own noise and prior"
+        if self.options.operator is not None:
+            return "between slices" if self.links else "none"
+        names = (self.header.axes[link.axis].replace(UNNAMED, "the stack") for link in self.links)
+        moves = any(link.follows for link in self.links)
+        return (
+            ", ".join([*(f"along {name}" for name in names), *["following motion"] * moves])
+            or "none"
         )
 
     def check_suits(self, volume: Volume) -> None:
@@ -144,7 +191,7 @@ class Plan:
         """As it is used: scaled to the image, or to its first principal component."""
         return next((fit.prior for fit in self.fits if fit), self.chosen)
 
-    def cuts(self, axes: int) -> list[Cut]:
+    def cuts(self, axes: int, links: Sequence[Link] = ()) -> list[Cut]:
         """Blocks start on the priors' grids, and overlap by as far as a pixel's influence goes."""
         cuts = [Cut()] * (axes - 2) + [Cut(LOCAL_CELL)] * 2  # gaps are filled from cells that size
         is_one_sweep = self.options.method == "auto"
@@ -159,10 +206,29 @@ class Plan:
                 cuts[axis] = Cut(
                     math.lcm(cuts[axis].step, cut.step), max(cuts[axis].margin, cut.margin)
                 )
-        return [
-            *cuts[:-2],
-            *(Cut(one.step, one.margin + self.posing.reach) for one in cuts[-2:]),
+        around = [Cut(1, self.posing.reach), *(link.plane_cut for link in links)]
+        for link in links:
+            cuts[link.axis] = link.cut
+        for axis, (step, margin) in itertools.product((-2, -1), around):
+            cuts[axis] = Cut(math.lcm(cuts[axis].step, step), cuts[axis].margin + margin)
+        return cuts
+
+    def ways_to_cut(self, shape: Shape) -> list[list[Cut | None]]:
+        """For an image of that shape, from the best to the one that needs the least room."""
+        if self.options.operator is not None:
+            thin = [Cut(most, most) for most in _THIN_MARGINS[-1:] if self.links]
+            return [[cut, None, None] for cut in (*thin, self.cuts(3)[0])]
+        whole: list[Cut | None] = [None] * ("c" in self.header.axes)
+        links = self.links_in(shape)
+        full, bare = (self.cuts(len(shape) - len(whole), own) for own in (links, ()))
+        if self.is_mixed:
+            return [[*whole, *bare[:-2], None, None], [*whole, *bare]]
+        # With thinner margins, the planes at a block's ends have fewer others to draw on.
+        thinner = [
+            [Cut(min(one.step, most), min(one.margin, most)) for one in full[:-2]] + bare[-2:]
+            for most in _THIN_MARGINS
         ]
+        return [[*whole, *cuts] for cuts in (full, *thinner, bare)][0 if links else -1 :]
 
     def describe(self) -> str:
         options = self.options

@@ -19,6 +19,7 @@ _WIDEST_RATIO = 1e8  # of a weight to the median; beyond it nothing changes but 
 
 _SPREAD_SIDE = 9  # of the local mean that tells how much noise to expect
 _LEAST_SPREAD = 0.6  # in less noise than this share, a lone photon would pass for detail
+_DIMMEST = 0.5  # of a magnitude, or of its surroundings if they are darker
 _LIGHT_SIDE = 49  # of the regions whose mean is kept
 
 
@@ -114,9 +115,11 @@ class Weighting:
         if self.stabiliser is None:
             return x
         noise = self.noise
-        if noise.rician and weights is not None:  # its floor is in proportion to its level
+        if noise.rician:  # its floor is in proportion to its level
             roots = np.sqrt(self._relative(y, weights) * np.float32(self.median))
-            return self.stabiliser.inverse(x * roots) / roots
+            bare = self.stabiliser.inverse(x * roots) / roots
+            # Amid tissue, a value at the floor is seldom 0, which would upset a fit of logs.
+            return np.maximum(bare, _DIMMEST * np.minimum(x, local_mean(bare, 3)))
         x = self.stabiliser.inverse(x)
         if not noise.follows_signal:
             return x

@@ -3,13 +3,14 @@
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from priorfield.images.blocks import Block, Cut, Region, Tiling, region_shape
+from priorfield.images.blocks import Block, Region, Tiling, region_shape
+from priorfield.images.image import Image
 from priorfield.images.volume import SAMPLE_VALUES
 from priorfield.noise.channels import ChannelNoise
 from priorfield.noise.estimation import AnyNoise, each
@@ -31,6 +32,7 @@ from priorfield.support.threads import using_threads
 
 MOST_VALUES = 2**25
 """In a block, unless there is less memory."""
+_MOST_OVERLAP = 2.2  # times the work of solving it whole
 
 
 @contextmanager
@@ -84,6 +86,7 @@ class Route:
             route, factor = attempt(1.0)
             if factor != 1:
                 route, factor = attempt(factor)
+            route = replace(route, plan=route.plan.for_stack(route.measured))
         if factor != 1:
             message = (
                 f"in a trial, flat regions varied by {factor:.2g} times the noise that was found, "
@@ -100,9 +103,12 @@ class Route:
         plan.check_suits(layout.volume)
         is_spread = posing.by_channel and not isinstance(options.noise, ChannelNoise)
         measured = Measured.of(layout, posing.noise if is_spread else options.noise)
-        if any(posing.gauges):
-            with using_threads(options.threads):
+        with using_threads(options.threads):
+            if any(posing.gauges):
                 measured = measured.mapped(map_noise(posing.gauges, posing.noise, measured.volume))
+            if posing.is_direct and math.prod(plan.header.shape[:-2]) == plan.header.length("c"):
+                # One plane could not show what a stack's have in common.
+                plan = replace(plan, links=plan.for_stack(measured).links)
         return cls(plan, layout, measured, _is_cut(layout, options))
 
     def solve(self) -> Result[Any]:
@@ -117,9 +123,8 @@ class Route:
         callback = self.plan.options.callback
         with _on_its_device(self.plan.options, self.layout.given):
             posed, guess = self.whole or (self.plan.posing(self.measured.read()), None)
-            estimate = run(
-                self.plan, posed, guess, callback and (lambda x: callback(self.layout.array(x)))
-            )
+            report = callback and (lambda x: callback(self.layout.array(x)))
+            estimate = _run(self.plan, posed, guess, report)
         return self.result(estimate, posed)
 
     def result(self, estimate: Estimate, posed: Posed | None = None) -> Result[Any]:
@@ -146,14 +151,17 @@ class Route:
     def tiling(self, most: int) -> Tiling:
         """Of the image, with at `most` so many values in a block."""
         shape, operator = self.measured.volume.shape, self.plan.options.operator
-        if operator is None:
-            whole = [None] * ("c" in self.plan.header.axes)
-            return Tiling.within(most, shape, [*whole, *self.plan.cuts(len(shape) - len(whole))])
-        slices, *plane = self.layout.image_header(operator).shape
-        # A slice's measurements take room too, and an iteration holds more arrays than a filter.
-        share = 2 * (1 + math.prod(shape) / slices / math.prod(plane))
-        cuts: list[Cut | None] = [self.plan.cuts(3)[0], None, None]
-        return Tiling.within(int(most / share), (slices, *plane), cuts)
+        if operator is not None:
+            image = self.layout.image_header(operator).shape
+            # A slice's measurements take room too, and an iteration holds more than a filter does.
+            shape, most = image, int(most / (2 * (1 + math.prod(shape) / math.prod(image))))
+        *wished, needed = self.plan.ways_to_cut(shape)
+        affordable = max(_MOST_OVERLAP * math.prod(shape), MOST_VALUES)
+        for cuts in wished:
+            with suppress(ValueError):
+                if (tiling := Tiling.within(most, shape, cuts)).work <= affordable:
+                    return tiling
+        return Tiling.within(most, shape, needed)
 
     def estimates(self, blocks: Sequence[Block]) -> Iterator[tuple[Block, Estimate]]:
         """Of each block's core in turn."""
@@ -189,7 +197,8 @@ class Worker:
     """Runs blocks. It is small enough to send to a cluster, since stores stay unread in it."""
 
     def __init__(self, plan: Plan, measured: Measured) -> None:
-        self._plan = replace(plan, options=replace(plan.options, noise=plan.posing.noise))
+        noise = plan.options.noise if plan.is_mixed else plan.posing.noise
+        self._plan = replace(plan, options=replace(plan.options, noise=noise))
         self._measured = measured
 
     def region(self, block: Block) -> Region:
@@ -205,8 +214,27 @@ class Worker:
             posed = plan.posing(piece)
             if plan.options.operator is not None and not posed.problem.weights.any():
                 return Estimate(np.zeros(region_shape(block.core), np.float32))  # a dead row
-            estimate = run(plan, posed)
+            estimate = _run(plan, posed)
         return estimate._replace(x=estimate.x[block.inner].copy(), costs=None)
+
+
+def _run(plan: Plan, posed: Posed, guess: Array | None = None, callback: Any = None) -> Estimate:
+    if not plan.is_mixed:
+        return run(plan, posed, guess, callback)
+    values, valid, channels = *posed.piece[:2], "c" * ("c" in plan.header.axes)
+    options = replace(plan.options, channel_axis=None, known=plan.options.known._replace(factor=1))
+    whole = Estimate(values.copy())
+    places = list(np.ndindex(values.shape[len(channels) : -2]))
+    for place in track(places, "Restoring planes", len(places)):
+        if valid[plane := (..., *place, slice(None), slice(None))].any():
+            image = Image(
+                values[plane], unit=plan.header.unit, valid=valid[plane], axes=f"{channels}yx"
+            )
+            with listening(lambda *_: None):
+                result = Route.decide(image, options).solve()
+            whole.x[plane] = result.image.data
+            whole = whole._replace(converged=whole.converged and result.converged)
+    return whole
 
 
 def _dask_block(chunk: Shape) -> int:

@@ -1,6 +1,7 @@
 """A plan, carried out on one piece of the measurements."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,8 +21,8 @@ def run(
     callback: Callable[[Array], object] | None = None,
 ) -> Estimate:
     """It depends on nothing else. `guess` is the problem's first, if that is at hand."""
-    problem, options = posed.problem, plan.options
-    guess = problem.first_guess() if guess is None else guess
+    guess = posed.problem.first_guess() if guess is None else guess
+    problem, options = replace(posed.problem, links=plan.links_in(guess.shape)), plan.options
     # False colours stand for `posed.y`. Otherwise that is the image, with its outliers mended.
     noisy = posed.piece.values if plan.posing.palette or options.strength == 0 else posed.y
     if not plan.fits or is_flat(problem, guess) or (problem.is_direct and options.strength == 0):

@@ -10,14 +10,18 @@ import numpy as np
 from priorfield.estimator.denoiser import Denoiser
 from priorfield.estimator.engine import current_engine
 from priorfield.images.resampling import blurred
+from priorfield.noise.spectrum import Correlation
 from priorfield.noise.streaks import restreaked
 from priorfield.operators.protocol import Coverage
 from priorfield.solvers.problem import Callback, Problem
 from priorfield.solvers.result import Estimate
+from priorfield.stacks.link import denoise_linked
 from priorfield.support.arrays import Array
 from priorfield.support.progress import track
 
 _RHO = 0.41  # ADMM's penalty: the weight of the filtered image against the measurements
+_GROUP_LAGS = {"fast": (0,), "balanced": (0, 2), "best": (0, 2)}
+_GROUPS_FROM = 0.65  # of the turns
 _LARGE = 256  # pixels along a side
 
 
@@ -75,14 +79,26 @@ def denoised(problem: Problem, denoiser: Denoiser, strength: Array | float) -> A
         levels = np.sqrt(strength) * (1 if levels is None else levels)
     else:
         sigma *= math.sqrt(strength)
-    return denoiser(problem.y, noise, sigma, levels)
+    if not problem.links:
+        return denoiser(problem.y, noise, sigma, levels)
+
+    def denoise_planes(y: Array, level: float, uneven: Array) -> Array:
+        return denoiser(y, noise, level * sigma, uneven if levels is None else uneven * levels)
+
+    spreads = problem.spreads * np.sqrt(strength, dtype=np.float32)
+    lags = _GROUP_LAGS[denoiser.effort]
+    return denoise_linked(
+        problem.y, spreads, problem.correlation, problem.links, denoise_planes, lags
+    )
 
 
 def anneal_noise(
     problem: Problem, denoiser: Denoiser, strength: Array | float, callback: Callback
 ) -> Estimate:
     """Denoising, by the prior's own schedule."""
-    weakest = np.maximum(strength, 1) if isinstance(strength, np.ndarray) else strength
+    # Noise left in by a weak filter would pass for texture, and spread to the next tissue or plane.
+    is_blended = isinstance(strength, np.ndarray) or bool(problem.links)
+    weakest = np.maximum(strength, 1) if is_blended else strength
     if problem.streaks is None:
         x = denoised(problem, denoiser, weakest)
     else:
@@ -92,9 +108,9 @@ def anneal_noise(
     if (schedule := denoiser.prior.schedule).kept_width:
         low, high = sorted(schedule.kept_range)
         removed = (problem.real & (low < x) & (x < high)) * (problem.y - x)
-        x += _coarse_part(removed, schedule.kept_width, len(denoiser.prior.patch))
-    if isinstance(strength, np.ndarray):
-        # Noise left in by a weak filter would pass for texture, and spread to the next tissue.
+        axes = range(-len(denoiser.prior.patch), 0)
+        x += _coarse_part(removed, schedule.kept_width, axes)
+    if is_blended:
         x += np.maximum(1 - strength, 0) * (problem.y - x)
     # Noise only widens the range of values, so what lies outside it is the filter's overshoot.
     x = problem.clip(x.clip(problem.y.min(), problem.y.max()))
@@ -102,7 +118,7 @@ def anneal_noise(
     return Estimate(x)
 
 
-def _coarse_part(values: Array, width: float, axes: int) -> Array:
+def _coarse_part(values: Array, width: float, axes: range) -> Array:
     """A blur, sharpened once. For the same contrast of a disc, it passes less noise than a blur."""
     once = blurred(values, width, axes)
     return 2 * once - blurred(once, width, axes)
@@ -132,6 +148,20 @@ def anneal(
     widths = np.geomspace(max(pace.first * contrast, 1.5 * last), last, (pace.turns + 1) // 2)
     widths = widths.repeat(2)[-pace.turns :].tolist()
     prepared = lru_cache(1)(denoiser.for_white_noise)
+
+    def filtered(y: Array, turn: int, done: float) -> Array:
+        def denoise_planes(y: Array, level: float = 1, uneven: Array | None = None) -> Array:
+            count = denoiser.tuned_passes(done, pace.delays)
+            passes = prepared(level * widths[turn], count, pace.sparser, pace.overlap)
+            levels = None if uneven is None else engine.array(uneven, "float32")
+            return engine.to_numpy(passes(engine, engine.array(y, "float32"), levels, turn))
+
+        if not problem.links:
+            return denoise_planes(y)
+        y, lags = y.astype(np.float32), [turn] * (done > _GROUPS_FROM)
+        spreads = np.full_like(y, widths[turn])
+        return denoise_linked(y, spreads, Correlation(), problem.links, denoise_planes, lags)
+
     # On validation scans, a 3-D prior did best with about half the penalty.
     rho = _RHO * strength * (0.55 if links_slices else 1)
     estimate, ahead, dual = x, x, np.zeros_like(x)
@@ -142,11 +172,7 @@ def anneal(
         x = problem.surrogate(estimate).proximal(
             ahead - dual, rho * (problem.sigma / width) ** 2, x
         )
-        passes = prepared(
-            width, denoiser.tuned_passes(done, pace.delays), pace.sparser, pace.overlap
-        )
-        filtered = passes(engine, engine.array(x + dual, "float32"), None, turn)
-        before, estimate = estimate, problem.clip(engine.to_numpy(filtered))
+        before, estimate = estimate, problem.clip(filtered(x + dual, turn, done))
         if done <= 0.8:  # the last turns let go, so that noise about the least value has no bias
             estimate = np.maximum(estimate, coverage.least)
         dual = pace.memory * (dual + x - estimate)

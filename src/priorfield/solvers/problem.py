@@ -11,6 +11,7 @@ from priorfield.noise.spectrum import Correlation, PatchCovariance
 from priorfield.operators.conjugate_gradients import conjugate_gradients
 from priorfield.operators.protocol import Linear, Operator, Proximal
 from priorfield.solvers.result import Estimate
+from priorfield.stacks.link import Link
 from priorfield.support.arrays import Array, Shape, rms
 
 Callback = Callable[[Array], None]
@@ -48,6 +49,8 @@ class Problem:
     scales: Scales = Scales()  # noqa: RUF009  (a tuple)
     streaks: Array | None = None
     """For denoising, the noise's direction at each pixel, as `restreaked` takes it."""
+    links: tuple[Link, ...] = ()
+    """Between the image's planes. Only a mixture's filter uses them."""
 
     @property
     def reweightings(self) -> int:
@@ -78,6 +81,11 @@ class Problem:
     def pixel_noise(self) -> float:
         """The noise of one pixel, were all the others known."""
         return self.sigma / self.scales.diagonal**0.5
+
+    @property
+    def spreads(self) -> Array:
+        """For denoising, each value's standard deviation."""
+        return np.float32(self.sigma) / np.sqrt(self.weights, dtype=np.float32)
 
     def patch_noise(
         self, patch: Shape, channels: int

@@ -1,0 +1,1 @@
+"""What the planes of a stack share."""
