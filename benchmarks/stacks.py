@@ -19,23 +19,24 @@ def chest(setup: Setup, count=20):
 
 
 def volume(setup: Setup) -> None:
+    """It needs `python -m recipes.shipped_priors ct-without-rider` first."""
     clean, spacing = chest(setup)
-    y = add_noise(clean, 40, 0)
-    [ours], seconds = run_all(partial(pf.denoise, noise=40), [pf.Image(y, spacing, "HU")])
-    theirs, their_seconds = timed(bm4d, y.transpose(1, 2, 0), 40)
-    row = table("Method", "RMSE", "Ratio", "Voxels a second", "Speed")
-    peer = rmse(theirs.transpose(2, 0, 1), clean)
-    for name, error, time in (
-        ("priorfield", rmse(ours, clean), seconds),
-        ("BM4D", peer, their_seconds),
-    ):
-        row(
-            name,
-            f"{error:.2f}",
-            f"{error / peer:.3f}",
-            f"{y.size / time:,.0f}",
-            f"{their_seconds / time:.0f}x",
-        )
+    y = pf.Image(add_noise(clean, 40, 0), spacing, "HU")
+    pf.denoise(y.data[:4, :200, :200], noise=40)  # so that nothing is left to compile
+    theirs, their_seconds = timed(bm4d, y.data.transpose(1, 2, 0), 40)
+    row, peer = (
+        table("Method", "RMSE", "Ratio", "Seconds", "Speed"),
+        rmse(theirs.transpose(2, 0, 1), clean),
+    )
+    row("BM4D", f"{peer:.2f}", 1, f"{their_seconds:.0f}", "1x")
+    for name, options in {
+        "ct, rebuilt without this patient": {"prior": "build/priors/ct-without-rider.npz"},
+        "the default": {},
+        "unlinked": {"link": False},
+    }.items():
+        ours, seconds = timed(pf.denoise, y, noise=40, **options)
+        error, speed = rmse(ours, clean), their_seconds / seconds
+        row(name, f"{error:.2f}", f"{error / peer:.3f}", f"{seconds:.1f}", f"{speed:.0f}x")
 
 
 def spacings(setup: Setup) -> None:

@@ -85,7 +85,7 @@ def stack(setup: Setup) -> None:
         compare(
             [(np.stack(sinograms, 1), np.stack(counts, 1), angles[0])],
             [volume],
-            ("ct-3d",),
+            ("ct", "ct-3d"),
         )
 
 

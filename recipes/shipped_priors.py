@@ -9,8 +9,9 @@ after a change to a recipe.
 import argparse
 import math
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,16 +54,17 @@ CELL_CREDITS = (
 LUMA = np.float32([[0.299], [0.587], [0.114]])
 KEPT_WIDTH = 3.1  # pixels; a trade between the least error and the contrast of faint lesions
 SOFT_TISSUE = -300.0, 500.0  # HU; in lung and bone, lesions are not faint
+THICK_SERIES = "kits-abdomen", "kits-pelvis", "hcc-liver"
 SPAN = 200.0
 SAMPLES, EPOCHS = 600_000, 12
 ZOOMS = 1, 0.75, 0.65, 0.6, 0.55, 0.5, 0.45, 0.42, 0.38, 0.33, 0.3
 
 
-def ct_files(data: Path) -> list[Path]:
+def ct_files(data: Path, series: Sequence[str]) -> list[Path]:
     """Chest, abdomen and pelvis. No benchmark scores any of these slices."""
     files = sorted((data / "ct/train").iterdir()) + sorted((data / "ct/extra").iterdir())
-    for series in ("kits-abdomen", "kits-pelvis", "hcc-liver", "rider-chest"):
-        files += sorted((data / "ct/series" / series).iterdir())[1:32:3]
+    for name in series:
+        files += sorted((data / "ct/series" / name).iterdir())[1:32:3]
     return files
 
 
@@ -130,8 +132,9 @@ def ct_prior(scans: list[pf.Image], patch, classes: int) -> tuple[pf.GMMRF, list
     return prior, scans
 
 
-def ct(data: Path) -> tuple[pf.GMMRF, list[pf.Image]]:
-    return ct_prior(with_copies([pf.read(path) for path in ct_files(data)], 3), (8, 8), 192)
+def ct(data: Path, series=(*THICK_SERIES, "rider-chest")) -> tuple[pf.GMMRF, list[pf.Image]]:
+    scans = [pf.read(path) for path in ct_files(data, series)]
+    return ct_prior(with_copies(scans, 3), (8, 8), 192)
 
 
 def ct_3d(data: Path) -> tuple[pf.GMMRF, list[pf.Image]]:
@@ -139,7 +142,7 @@ def ct_3d(data: Path) -> tuple[pf.GMMRF, list[pf.Image]]:
     chest = pf.read(data / "ct/series/rider-chest")
     slices = chest.data[-36:]  # positions run against the file names
     scans = [pf.Image(slices[::n], (0.8 * n, *chest.spacing[1:]), "HU") for n in (1, 1, 1, 2, 2, 3)]
-    for name in ("kits-abdomen", "kits-pelvis", "hcc-liver"):
+    for name in THICK_SERIES:
         scan = pf.read(data / "ct/series" / name)
         scans.append(pf.Image(scan.data[8:24], scan.spacing, "HU"))
     return ct_prior(with_copies(scans, 1), (3, 5, 5), 120)
@@ -236,6 +239,10 @@ TUNED = {
     "photo-rgb": Recipe(photo_rgb, (3, 120), usual_scales(6), (4000,)),
     "cells": Recipe(cells, (3, 200), (1, 2, 4, 8, 4, 2, 1, 1), (4000, 8000), cell_case, 1600, 0.5),
 }
+# They stay in the work folder. This one is for the benchmark that scores that patient.
+UNSHIPPED = {
+    "ct-without-rider": TUNED["ct"]._replace(learn=partial(ct, series=THICK_SERIES), rounds=(6000,))
+}
 
 
 def kept[Made](path: Path, make: Callable[[], Made]) -> Made:
@@ -248,7 +255,7 @@ def kept[Made](path: Path, make: Callable[[], Made]) -> Made:
 def build(name: str, data: Path, work: Path, device: str) -> pf.Prior:
     if name == "photo-implicit":
         return photo_implicit(data)
-    recipe = TUNED[name]
+    recipe = (TUNED | UNSHIPPED)[name]
     prior, images = kept(work / f"{name}.start", lambda: recipe.learn(data))
     clean = read_examples(prior, images, None, [])
     cases = (recipe.case(np.random.default_rng([17, n]), data) for n in range(recipe.cases))
@@ -287,5 +294,6 @@ if __name__ == "__main__":
     for name in given.names:
         with using_threads(1):  # the result depends on their number
             prior = build(name, given.data, given.work, given.device)
-        prior.save(path := SHIPPED / f"{name}.npz", overwrite=True)
+        folder = given.work if name in UNSHIPPED else SHIPPED
+        prior.save(path := folder / f"{name}.npz", overwrite=True)
         print(f"Wrote {path}", flush=True)
